@@ -1,0 +1,1 @@
+"""Brain-tumour downloads to nnU-Net raw datasets."""

@@ -1,0 +1,5 @@
+"""The error for anything that a user can cause and mend."""
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file or value and the remedy; commands print it with no traceback."""

@@ -1,0 +1,21 @@
+"""The list of commands. Each imports its heavy libraries when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from dataset_conversion.errors import InputError
+
+app = typer.Typer(
+    help="Brain-tumour networks, datasets and fair comparisons for nnU-Net v2.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        sys.exit(f"Error: {error}")

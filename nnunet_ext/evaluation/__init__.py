@@ -1,0 +1,1 @@
+"""Scores and statistics of masks. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Whole experiments: plans, jobs, comparisons and the demo."""
