@@ -1,0 +1,96 @@
+"""Distances from the points of one surface to another surface, measured only where a score needs them.
+
+A distance transform measures every voxel, and a KD-tree every surface point, yet a percentile depends on
+the few points close to it in rank. So each point carries a lower and an upper bound. Looking at the
+neighbouring voxels settles the near points. The others are bounded through one measured point per cell, in
+ever smaller cells, for as long as their bounds straddle the answer. The answer is exact.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from nnunet_ext.evaluation.voxels import spread
+
+REACH = 2  # neighbours are looked at this many voxels away, so surfaces must keep that far from the edge
+_CELL_SIDES = (8, 3, 1)
+
+Spacing = tuple[float, ...]
+
+
+class Distances:
+    """`low` and `high` bound the millimetres from each point of `source` to the nearest of `target`."""
+
+    def __init__(self, source: np.ndarray, target: np.ndarray, spacing: Spacing) -> None:
+        self.points = np.flatnonzero(source)
+        self._target = target
+        self._spacing = np.array(spacing)
+        self.low = np.full(len(self.points), (REACH + 1) * min(spacing))
+        self.high = np.full(len(self.points), np.inf)
+
+        steps = np.array([target.shape[1] * target.shape[2], target.shape[2], 1])
+        near = np.flatnonzero(spread(target, (0, 1, 2) * REACH).take(self.points))
+        for distance, offsets in _shells(spacing):
+            found = target.take((offsets @ steps)[:, None] + self.points[near]).any(axis=0)
+            self.low[near[found]] = self.high[near[found]] = distance
+            near = near[~found]
+
+    def tighten(self, least: float, most: float, cell_side: int) -> None:
+        """Narrow the bounds of the points that may lie from `least` to `most` away. Side 1 is exact."""
+        unsure = np.flatnonzero((self.low < self.high) & (self.high >= least) & (self.low <= most))
+        if not unsure.size:
+            return
+        points = self._coordinates(self.points[unsure])
+        cells = np.ravel_multi_index(tuple(points.T // cell_side), self._target.shape)
+        _, first, cell_of = np.unique(cells, return_index=True, return_inverse=True)
+        targets, tree = self._tree
+        delegates = points[first]
+        nearest = targets[tree.query(delegates * self._spacing)[1]]
+        measured = _length(delegates - nearest, self._spacing)
+        low = measured[cell_of] - _length(points - delegates[cell_of], self._spacing)
+        self.low[unsure] = np.maximum(self.low[unsure], low)
+        self.high[unsure] = np.minimum(self.high[unsure], _length(points - nearest[cell_of], self._spacing))
+
+    def within(self, tolerance: float) -> np.ndarray:
+        """Whether each point is at most `tolerance` away."""
+        for side in _CELL_SIDES:
+            self.tighten(tolerance, tolerance, side)
+        return self.high <= tolerance
+
+    @cached_property
+    def _tree(self) -> tuple[np.ndarray, KDTree]:
+        targets = self._coordinates(np.flatnonzero(self._target))
+        return targets, KDTree(targets * self._spacing, leafsize=32, balanced_tree=False)
+
+    def _coordinates(self, points: np.ndarray) -> np.ndarray:
+        return np.column_stack(np.unravel_index(points, self._target.shape))
+
+
+def ranked(directions: Sequence[Distances], pick: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The exact result of `pick`, which takes the pooled distances and returns those of certain ranks."""
+    for side in _CELL_SIDES:
+        least = pick(np.concatenate([direction.low for direction in directions]))
+        most = pick(np.concatenate([direction.high for direction in directions]))
+        if np.array_equal(least, most):
+            return most
+        for direction in directions:
+            direction.tighten(least.min(), most.max(), side)
+    return pick(np.concatenate([direction.high for direction in directions]))
+
+
+def _length(offsets: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    millimetres = offsets * spacing
+    return np.sqrt(np.einsum("ij,ij->i", millimetres, millimetres))
+
+
+@lru_cache
+def _shells(spacing: Spacing) -> list[tuple[float, np.ndarray]]:
+    """The voxel offsets that are nearer than any beyond `REACH`, grouped by length, shortest first."""
+    offsets = np.argwhere(np.ones((2 * REACH + 1,) * 3)) - REACH
+    lengths = _length(offsets, np.array(spacing))
+    return [
+        (length, offsets[lengths == length])
+        for length in np.unique(lengths[lengths < (REACH + 1) * min(spacing)])
+    ]

@@ -1,0 +1,87 @@
+"""The two ways in which BraTS has measured the distance between two masks, neither of them empty."""
+
+from functools import lru_cache
+
+import numpy as np
+from surface_distance.lookup_tables import create_table_neighbour_code_to_surface_area
+
+from nnunet_ext.evaluation.nearest import REACH, Distances, Spacing, ranked
+from nnunet_ext.evaluation.voxels import box_around
+
+_area_table = lru_cache(create_table_neighbour_code_to_surface_area)
+
+
+class BorderVoxels:
+    """MedPy's surfaces, used up to BraTS 2021: the voxels that have a face on the background."""
+
+    def __init__(self, truth: np.ndarray, prediction: np.ndarray, spacing: Spacing) -> None:
+        self.directions = _both_ways([_border(mask) for mask in _framed(truth, prediction)], spacing)
+
+    def hausdorff(self, percentile: float) -> float:
+        """One interpolated percentile of the distances in both directions."""
+        rank = (sum(len(direction.points) for direction in self.directions) - 1) * percentile / 100
+        ranks = [int(np.floor(rank)), int(np.ceil(rank))]
+        below, above = ranked(self.directions, lambda distances: np.sort(distances)[ranks])
+        return float(below + (above - below) * (rank - ranks[0]))
+
+
+class SurfaceElements:
+    """surface-distance's surfaces, used from BraTS 2023: marching-cubes patches, each with its area."""
+
+    def __init__(self, truth: np.ndarray, prediction: np.ndarray, spacing: Spacing) -> None:
+        codes = [_corner_codes(mask) for mask in _framed(truth, prediction)]
+        self.directions = _both_ways([(code != 0) & (code != 255) for code in codes], spacing)
+        self.areas = [
+            _area_table(spacing)[code.take(direction.points)]
+            for code, direction in zip(codes, self.directions, strict=True)
+        ]
+
+    def hausdorff(self, percentile: float) -> float:
+        """The larger of the two directions' percentiles, each weighted by area."""
+        return max(
+            _percentile_by_area(direction, areas, percentile)
+            for direction, areas in zip(self.directions, self.areas, strict=True)
+        )
+
+    def dice(self, tolerance: float) -> float:
+        """The share of both surfaces' area that is within `tolerance` of the other surface."""
+        areas = np.concatenate(self.areas)
+        close = np.concatenate([direction.within(tolerance) for direction in self.directions])
+        return float(areas[close].sum() / areas.sum())
+
+
+def _percentile_by_area(direction: Distances, areas: np.ndarray, percentile: float) -> float:
+    def pick(distances: np.ndarray) -> np.ndarray:
+        order = np.argsort(distances)
+        covered = np.cumsum(areas[order])
+        return distances[order[np.searchsorted(covered / covered[-1], [percentile / 100])]]
+
+    return float(ranked([direction], pick)[0])
+
+
+def _framed(truth: np.ndarray, prediction: np.ndarray) -> list[np.ndarray]:
+    """Both masks in one C-ordered crop, with background on every side."""
+    box = box_around(truth, prediction)
+    return [np.pad(np.ascontiguousarray(mask[box]), REACH + 1) for mask in (truth, prediction)]
+
+
+def _both_ways(surfaces: list[np.ndarray], spacing: Spacing) -> list[Distances]:
+    first, second = surfaces
+    return [Distances(first, second, spacing), Distances(second, first, spacing)]
+
+
+def _border(mask: np.ndarray) -> np.ndarray:
+    flat = mask.ravel()
+    inner = flat.copy()
+    for step in mask.strides:  # a voxel is one byte, and the frame keeps the rows apart
+        inner[step:] &= flat[:-step]
+        inner[:-step] &= flat[step:]
+    return (flat ^ inner).reshape(mask.shape)
+
+
+def _corner_codes(mask: np.ndarray) -> np.ndarray:
+    """For each voxel corner, one bit for each of the eight voxels around it, as the area table expects."""
+    codes = mask.astype(np.uint8).ravel()
+    for step, weight in zip(mask.strides, (16, 4, 2), strict=True):
+        codes[step:] += codes[:-step] * np.uint8(weight)
+    return codes.reshape(mask.shape)
