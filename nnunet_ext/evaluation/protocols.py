@@ -32,7 +32,8 @@ class Protocol:
         penalty = "the image's diagonal" if self.penalty is None else f"{self.penalty:g} mm"
         return (
             f"Protocol {name}. HD95 is in mm, {kind}. Surface Dice allows {self.tolerance:g} mm. "
-            f"A region that is empty in both masks scores Dice 1 and HD95 0; empty in one, Dice 0 and {penalty}."
+            "A region that is empty in both masks scores Dice 1 and HD95 0; "
+            f"empty in one, Dice 0 and {penalty}."
         )
 
 
