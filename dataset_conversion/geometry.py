@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 TOLERANCE = 0.01
-"""Grids whose voxel centres are all closer than this, in voxels, are one grid: headers hold rounded numbers."""
+"""Grids whose voxel centres are all closer than this, in voxels, are one: headers hold rounded numbers."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ UNCHANGED = Reorientation()
 
 
 def reorientation(source: Grid, target: Grid) -> Reorientation | None:
-    """How to lay the voxels of `source` on `target`, or None if the two do not have the same voxel centres."""
+    """How to lay the voxels of `source` on `target`, or None if their voxel centres differ."""
     if source == target:
         return UNCHANGED
     actual = np.linalg.solve(source.affine, target.affine)
@@ -84,9 +84,9 @@ def to_lps(grid: Grid) -> Reorientation:
     return Reorientation.nearest_to(np.reshape(grid.direction, (3, 3)).T)
 
 
-def bounding_box(voxels: np.ndarray) -> tuple[slice, ...]:
-    """The smallest box around the non-zero voxels; it is empty if there are none."""
-    filled = voxels != 0
+def bounding_box(voxels: np.ndarray, background: float = 0) -> tuple[slice, ...]:
+    """The smallest box around all but the background; it is empty if there is nothing else."""
+    filled = voxels != background
     plane = filled.any(axis=0)
     if not plane.any():
         return (slice(0, 0),) * 3

@@ -7,6 +7,7 @@ here: SimpleITK turns NaN into 0 and accepts a file that is cut off, both withou
 import math
 import re
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -20,7 +21,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from dataset_conversion.errors import InputError
 from dataset_conversion.geometry import Grid, bounding_box
-from dataset_conversion.labels import LabelScheme
+from dataset_conversion.labels import NAME_THE_SCHEME, LabelScheme
 
 MAX_VOXELS = 2**29
 """The most voxels in one file: 812 a side, or 60 times a BraTS scan."""
@@ -92,7 +93,7 @@ def read_volume(path: Path, *, frames: int = 1) -> Volume:
     return Volume(path, header, grid, stored, slope or 1.0, intercept or 0.0, gzipped and len(shape) == 3)
 
 
-def as_mask(volume: Volume, scheme: LabelScheme) -> Volume:
+def as_mask(volume: Volume, scheme: LabelScheme, remedy: str = NAME_THE_SCHEME) -> Volume:
     """The volume with whole-number labels, all of which belong to `scheme`."""
     box = (...,) if volume.is_scaled else bounding_box(volume.stored)
     values = volume.scale(np.unique(volume.stored[box])).astype(np.float64)
@@ -102,12 +103,29 @@ def as_mask(volume: Volume, scheme: LabelScheme) -> Volume:
             f"{volume.path} holds values such as {fractions[0]:g}, which are no labels. "
             "Give a mask that was resampled by nearest neighbour, if at all."
         )
-    scheme.check_values([int(value) for value in np.rint(values)], volume.path)
+    scheme.check_values([int(value) for value in np.rint(values)], volume.path, remedy)
     if volume.stored.dtype.kind != "f" and not volume.is_scaled:
         return volume
     labels = np.zeros(volume.stored.shape, np.uint8)
     labels[box] = np.rint(volume.scale(volume.stored[box]))
     return volume.with_voxels(labels)
+
+
+def mask_values(mask: Volume) -> list[int]:
+    """The labels other than 0 in a volume from `as_mask`."""
+    return [int(value) for value in np.unique(mask.stored[bounding_box(mask.stored)]) if value]
+
+
+def relabel(mask: Volume, numbers: Mapping[int, int]) -> Volume:
+    """A volume from `as_mask` with other numbers; the same volume if none changes."""
+    if all(old == new for old, new in numbers.items()):
+        return mask
+    lookup = np.zeros(256, np.uint8)
+    lookup[list(numbers)] = list(numbers.values())
+    box = bounding_box(mask.stored)
+    labels = np.zeros(mask.stored.shape, np.uint8)
+    labels[box] = lookup[mask.stored[box]]
+    return mask.with_voxels(labels)
 
 
 def write_volume(volume: Volume, path: Path) -> None:
@@ -120,6 +138,10 @@ def write_volume(volume: Volume, path: Path) -> None:
     with path.open("wb") as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream:
         stream.write(header.binaryblock.ljust(_VOXEL_OFFSET, b"\0"))
         stream.write(voxels.reshape(-1).view(np.uint8))
+
+
+def header_from_hex(text: str) -> Nifti1Header:
+    return Nifti1Header(bytes.fromhex(text), check=False)
 
 
 def grid_of(header: Nifti1Header, path: Path) -> Grid:
@@ -135,7 +157,7 @@ def grid_of(header: Nifti1Header, path: Path) -> Grid:
 
 @lru_cache(maxsize=64)
 def _simpleitk_grid(header: bytes) -> Grid:
-    # From a file of our own: by name, SimpleITK refuses x.Nii.Gz and confuses x.nii.gz with an x.nii beside it.
+    # From a file of our own, since SimpleITK goes by the name and refuses one such as x.Nii.Gz.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "header.nii")
         path.write_bytes(header.ljust(_VOXEL_OFFSET, b"\0"))

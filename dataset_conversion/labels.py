@@ -8,6 +8,8 @@ from typing import Any
 
 from dataset_conversion.errors import InputError
 
+NAME_THE_SCHEME = "Find out what its numbers mean, and name that scheme with --labels."
+
 
 class Tissue(Enum):
     CORE = "non-enhancing core"
@@ -41,14 +43,14 @@ class LabelScheme:
         }
         return {region: members for region, members in values.items() if members}
 
-    def check_values(self, values: Iterable[int], where: object) -> None:
+    def check_values(self, values: Iterable[int], where: object, remedy: str = NAME_THE_SCHEME) -> None:
         """Refuse a mask that holds values outside this scheme."""
         strange = sorted(set(values) - {0, *self.tissues})
         if strange:
             listed = ", ".join(map(str, strange[:8])) + (", ..." if len(strange) > 8 else "")
             raise InputError(
                 f"{where} holds the label {listed}, which the scheme {self.name} lacks ({self.legend}). "
-                "Find out what its numbers mean, and name that scheme with --labels."
+                f"{remedy}"
             )
 
     @property
@@ -85,7 +87,7 @@ def scheme_named(name: str) -> LabelScheme:
     if len(set(tissues.values())) < len(pairs) or not all(0 < value < 256 for value in tissues):
         raise InputError(
             f"Unknown label scheme {name!r}. Choose one of: {', '.join(SCHEMES)}. Or spell it out, like "
-            f"1:enhancing,2:core,3:oedema, with values from 1 to 255 and each of {', '.join(words)} at most once."
+            f"1:enhancing,2:core,3:oedema, with values up to 255 and each of {', '.join(words)} only once."
         )
     return _scheme_of(tissues)
 
@@ -106,7 +108,7 @@ def common_scheme(schemes: Iterable[LabelScheme]) -> LabelScheme:
 
 
 def translation(source: LabelScheme, target: LabelScheme) -> dict[int, int]:
-    """The value in `target` for each value of `source`. A tissue that it lacks keeps its regions if it can."""
+    """The value in `target` for each value of `source`. A tissue that it lacks stays in its regions."""
     values = {tissue: value for value, tissue in target.tissues.items()}
 
     def translate(tissue: Tissue) -> int:

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from dataset_conversion.cli import convert, restore
 from dataset_conversion.errors import InputError
 
 app = typer.Typer(
@@ -12,6 +13,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(convert)
+app.command()(restore)
 
 
 def main() -> None:

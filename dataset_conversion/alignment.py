@@ -1,0 +1,53 @@
+"""Bring all of a case's files onto one grid without changing a value, or refuse."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dataset_conversion.errors import InputError
+from dataset_conversion.geometry import UNCHANGED, Reorientation, reorientation
+from dataset_conversion.images import Volume
+
+REORIENTED = "reoriented, without loss, to the grid of the case's images"
+HEADER_COPIED = "given the header of the case's images"
+
+
+def reference_of(images: Sequence[Volume]) -> Volume:
+    """The first image on the grid that most of them share, so that the odd one out gets the blame."""
+    return max(
+        images, key=lambda one: sum(reorientation(other.grid, one.grid) == UNCHANGED for other in images)
+    )
+
+
+def align(volume: Volume, reference: Volume, copy_header: bool) -> tuple[Volume, str | None]:
+    """The volume on the grid of `reference`, and what had to be done for that."""
+    if volume.grid == reference.grid:
+        return volume, None
+    turn = reorientation(volume.grid, reference.grid)
+    if turn == UNCHANGED:
+        return _onto(reference, volume, turn), None
+    same_size = volume.grid.size == reference.grid.size
+    if turn and same_size:
+        # A header can lie and still describe the same box. The brain tells, where the skull is stripped.
+        turned, as_stored = (_outside_brain(way.apply(volume.voxels), reference) for way in (turn, UNCHANGED))
+        if as_stored < turned or (as_stored == turned and copy_header):
+            turn = None
+    if turn:
+        return _onto(reference, volume, turn), REORIENTED
+    if same_size and copy_header:
+        return _onto(reference, volume, UNCHANGED), HEADER_COPIED
+    remedy = "If you have checked that the arrays line up as stored, pass --copy-header; otherwise register"
+    raise InputError(
+        f"{volume.path} ({volume.grid}) does not lie on {reference.path.name} ({reference.grid}). "
+        f"{remedy if same_size else 'Register'} it to that image."
+    )
+
+
+def _onto(reference: Volume, volume: Volume, turn: Reorientation) -> Volume:
+    stored = turn.apply(volume.stored)
+    return replace(volume, header=reference.header, grid=reference.grid, stored=stored, copyable=False)
+
+
+def _outside_brain(voxels: np.ndarray, reference: Volume) -> int:
+    return int(np.count_nonzero((voxels != 0) & (reference.voxels == 0)))

@@ -1,0 +1,53 @@
+"""Decide which labelled cases train, which are held out, and which are left out because they could leak."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from dataset_conversion.errors import InputError
+from dataset_conversion.folds import Member, Split, held_out_cases, nnunet_folds, patient_folds
+
+
+@dataclass(frozen=True)
+class Protocol:
+    by_patient: bool
+    seed: int
+    test_fraction: float
+    test_sources: Collection[str]
+
+    @property
+    def keeps_every_case(self) -> bool:
+        """A held-out set is free of leaks even beside nnU-Net's own folds."""
+        return not (self.by_patient or self.test_fraction or self.test_sources)
+
+
+@dataclass(frozen=True)
+class Partition:
+    train: set[str]
+    test: set[str]
+    left_out: dict[str, str]
+    folds: list[Split]
+
+
+def partition(members: Sequence[Member], doubtful: Mapping[str, str], protocol: Protocol) -> Partition:
+    left_out = {} if protocol.keeps_every_case else dict(doubtful)
+    members = [member for member in members if member.case not in left_out]
+    train = [member for member in members if member.source not in protocol.test_sources]
+    if not train:
+        causes = "".join(f" Left out: {reason}." for reason in sorted(set(left_out.values())))
+        raise InputError(f"No labelled case is left to train on. Add a source that is not held out.{causes}")
+    test = held_out_cases(train, protocol.test_fraction, protocol.seed) if protocol.test_fraction else set()
+    train = [member for member in train if member.case not in test]
+    trained_on = {member.patient for member in train}
+    for source in protocol.test_sources:
+        offered = [member for member in members if member.source == source]
+        kept = {member.case for member in offered if member.patient not in trained_on}
+        if not kept:
+            raise InputError(
+                f"{source} has no labelled patient whom training lacks. Choose another --test-source."
+            )
+        test |= kept
+        shared = (member.case for member in offered if member.case not in kept)
+        left_out |= dict.fromkeys(shared, "in the test source, but the patient is also in training")
+    names = [member.case for member in train]
+    folds = patient_folds(train, protocol.seed) if protocol.by_patient else nnunet_folds(names)
+    return Partition(set(names), test, left_out, folds)

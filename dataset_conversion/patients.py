@@ -1,0 +1,143 @@
+"""Work out which cases are one patient, within and across sources, and which cases leave that in doubt."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from dataset_conversion.cases import Identity
+from dataset_conversion.errors import InputError
+from dataset_conversion.mappings import Mappings, Table
+from dataset_conversion.sources import identify
+
+_REPEAT_SCANS = range(1538, 1657)  # in BraTS 2021; they are also all of UCSF-PDGM_Additional's training cases
+_LAST_NUMBER_OF_2021 = 1666
+
+# Cohorts are the sources that share a way of naming patients.
+_COHORTS = {
+    "BraTS2018": "2019",
+    "BraTS2019": "2019",
+    "BraTS2020": "2020",
+    "BraTS2021": "2021",
+    "BraTS2023-GLI": "2021",
+    "BraTS2024-GLI": "2021",
+    "UCSF-PDGM": "ucsf",
+    "UPENN-GBM": "upenn",
+    "MSD": "msd",
+}
+_EDITIONS = (Table.EDITIONS, Table.RENAMING)
+# For each pair of cohorts that overlap: one table is needed from each group.
+_NEEDED: dict[tuple[str, str], list[tuple[Table, ...]]] = {
+    ("2019", "2020"): [_EDITIONS],
+    ("2019", "2021"): [_EDITIONS],
+    ("2020", "2021"): [_EDITIONS],
+    ("2019", "upenn"): [_EDITIONS, (Table.TCIA,)],
+    ("2020", "upenn"): [_EDITIONS, (Table.TCIA,)],
+    ("2021", "upenn"): [(Table.TCIA,)],
+    ("2021", "ucsf"): [(Table.TCIA, Table.UCSF)],
+}
+_OVERLAP_WITH_MSD = ("2019", "2020", "2021", "upenn")
+
+
+@dataclass(frozen=True)
+class Patients:
+    of_case: dict[str, str]
+    doubtful: dict[str, str]
+    """Cases that may be the patient of another case without any table saying which, and why."""
+
+
+def require_tables(labelled: Iterable[Identity], mappings: Mappings, allow_doubt: bool) -> None:
+    """Refuse to pool sources that are known to share patients, without the tables that say which."""
+    sources: dict[str, str] = {}
+    for identity in labelled:
+        for known in _published(identity):
+            is_new = known.source == "BraTS2024-GLI" and _number(known) > _LAST_NUMBER_OF_2021
+            if known.source in _COHORTS and not is_new:
+                sources.setdefault(_COHORTS[known.source], identity.source)
+    problems = [
+        f"{sources[first]} and {sources[second]} share patients. To find them, pass --mapping with "
+        + "; or with ".join(table.value for table in tables)
+        for (first, second), groups in _NEEDED.items()
+        if first in sources and second in sources
+        for tables in groups
+        if mappings.tables.isdisjoint(tables)
+    ]
+    partners = [sources[cohort] for cohort in _OVERLAP_WITH_MSD if cohort in sources]
+    if "msd" in sources and partners and not allow_doubt:
+        problems.append(
+            f"MSD Task01 is drawn from BraTS 2016 and 2017, so it shares patients with {' and '.join(partners)}, "
+            "and no table says which. Leave MSD out, or pool them knowingly with --folds nnunet."
+        )
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+def link_patients(
+    cases: Sequence[Identity],
+    labelled: Collection[str],
+    mappings: Mappings,
+    fingerprints: Mapping[str, Iterable[str]],
+) -> Patients:
+    """Group cases by their IDs, by the tables' rows and by identical images."""
+    groups = DisjointSet()
+    known = [*(one for case in cases for one in _published(case)), *itertools.chain(*mappings.rows)]
+
+    def join(*names: str | None) -> None:
+        keys = [_key(name) for name in names if name]
+        for key in keys:
+            groups.add(key)
+            groups.merge(keys[0], key)
+
+    for identity in known:
+        join(identity.patient, identity.alias)
+    for row in mappings.rows:
+        join(*(identity.patient for identity in row))
+    for case in cases:
+        images = (f"image {digest}" for digest in fingerprints.get(case.name, ()))
+        join(case.patient, *(one.patient for one in _published(case)), *images)
+
+    def group(identity: Identity) -> str:
+        return groups[_key(identity.patient)]
+
+    names: dict[str, str] = {}
+    for case in sorted(cases, key=lambda case: case.patient):
+        names.setdefault(group(case), case.patient)
+
+    # A patient from a collection's hospital is in doubt until some ID in that collection is linked to them.
+    present = {one.source for case in cases if case.name in labelled for one in _published(case)}
+    additional = {one: "UCSF-PDGM" for one in known if _number(one) in _REPEAT_SCANS} | mappings.additional
+    unlinked = {(group(one), collection) for one, collection in additional.items() if collection in present}
+    doubts = dict(sorted(unlinked - {(group(one), one.source) for one in known}))
+    doubtful = {}
+    for case in (case for case in cases if case.name in labelled):
+        repeats = [
+            one for one in _published(case) if one.source == "BraTS2021" and _number(one) in _REPEAT_SCANS
+        ]
+        if any(one.name not in mappings.renamed for one in repeats):
+            doubtful[case.name] = (
+                "a repeat scan of a BraTS 2021 patient whose first scan has another number; "
+                f"--mapping links the two with {Table.RENAMING.value}"
+            )
+        elif collection := doubts.get(group(case)):
+            doubtful[case.name] = (
+                f"in {collection}_Additional, so perhaps a {collection} patient; no table tells"
+            )
+    return Patients({case.name: names[group(case)] for case in cases}, doubtful)
+
+
+def _published(identity: Identity) -> list[Identity]:
+    """A case's IDs in published datasets. A user's table may use one as the case's or the patient's name."""
+    return [known for name in {identity.name, identity.patient} if (known := identify(name))]
+
+
+def _number(identity: Identity) -> int:
+    """The number that BraTS glioma patients have had since 2021, or -1."""
+    match = re.fullmatch(r"BraTS-GLI-(\d+)", identity.alias or identity.patient)
+    return int(match[1]) if match else -1
+
+
+def _key(name: str) -> str:
+    """One spelling for a patient: people vary the letter case, and spreadsheets drop leading zeros."""
+    return name.lstrip("0") if name.isdecimal() else " ".join(name.casefold().split())

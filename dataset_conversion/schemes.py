@@ -1,0 +1,74 @@
+"""Decide which label scheme each source has, and refuse where that would be a guess."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from dataset_conversion.cases import Case, source_named
+from dataset_conversion.errors import InputError
+from dataset_conversion.labels import SCHEMES, LabelScheme, common_scheme, scheme_named, trained_regions
+
+
+def source_schemes(cases: Sequence[Case], labels: Sequence[str]) -> dict[str, LabelScheme]:
+    """The scheme of each source that has one. Each of `labels` is SCHEME or SOURCE=SCHEME."""
+    known = {case.source: case.identity.scheme for case in cases}
+    labelled = {case.source for case in cases if case.label}
+    schemes = {source: SCHEMES[name] for source, name in known.items() if name}
+    given: dict[str, LabelScheme] = {}
+    for option in labels:
+        source, _, name = option.rpartition("=")
+        scheme = scheme_named(name)
+        targets = (
+            [source_named(source, known, "--labels")] if source else _meant(scheme, schemes, known, labelled)
+        )
+        for target in targets:
+            if given.setdefault(target, scheme) != scheme:
+                raise InputError(
+                    f"--labels gives {target} two schemes. Write one SOURCE=SCHEME for each source."
+                )
+    schemes |= given
+    for source in sorted(labelled - set(schemes)):
+        options = ("brats2023", "brats2024-ped") if source == "BraTS-PED" else SCHEMES
+        prefix = f"{source}=" if len(known) > 1 else ""
+        listed = "".join(f"\n  --labels {prefix}{name}  ({SCHEMES[name].legend})" for name in options)
+        raise InputError(f"The cases of {source} fit more than one label scheme. Say which it is:{listed}")
+    return schemes
+
+
+def _meant(
+    scheme: LabelScheme, schemes: Mapping[str, LabelScheme], sources: Collection[str], labelled: set[str]
+) -> list[str]:
+    """The sources that a bare --labels SCHEME is for."""
+    if len(sources) == 1:
+        return list(sources)
+    unknown = sorted(labelled - set(schemes))
+    if len(unknown) == 1 or all(schemes.get(source) == scheme for source in labelled):
+        return unknown
+    raise InputError(
+        f"There are several sources ({', '.join(sorted(sources))}). Say which one has the scheme "
+        f"{scheme.name}: --labels SOURCE={scheme.name}"
+    )
+
+
+def dataset_scheme(schemes: Mapping[str, LabelScheme], whole_tumour: bool) -> LabelScheme:
+    """The scheme for a dataset of these labelled sources."""
+    if whole_tumour:
+        return SCHEMES["egd"]
+    undivided = sorted(
+        source for source, scheme in schemes.items() if common_scheme([scheme]) == SCHEMES["egd"]
+    )
+    if undivided and len(undivided) < len(schemes):
+        raise InputError(
+            f"{' and '.join(undivided)} marks only the whole tumour, so it cannot be pooled with TC and ET. "
+            "Pass --whole-tumour to reduce every source to that one region."
+        )
+    return common_scheme(schemes.values())
+
+
+def require_regions(scheme: LabelScheme, values: Collection[int], where: str, whole_tumour: bool) -> None:
+    """Refuse labels in which a region is empty throughout: the scheme is wrong, or it cannot be learnt."""
+    regions = {"WT": scheme.regions.get("WT", ())} if whole_tumour else trained_regions(scheme)
+    if empty := [name for name, members in regions.items() if set(members).isdisjoint(values)]:
+        raise InputError(
+            f"{' and '.join(empty)} is empty in every {where}: the masks hold {sorted({0, *values})}, and the "
+            f"scheme {scheme.name} has {scheme.legend}. Name the right scheme with --labels, add cases that "
+            "have the region, or pass --whole-tumour."
+        )

@@ -1,0 +1,114 @@
+"""A dataset is built in a hidden folder and appears by one rename. Finished cases survive an interruption."""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dataset_conversion.case_files import Facts, Job, convert_case
+from dataset_conversion.errors import InputError
+from dataset_conversion.locations import Store, dataset_folders, store_root
+
+_DERIVED: tuple[Store, ...] = ("nnUNet_preprocessed", "nnUNet_results")
+
+
+def check_destination(dataset_id: int, overwrite: bool, inputs: Iterable[Path]) -> None:
+    """Refuse an ID that is in use, unless replacing its raw dataset was asked for and harms nothing else."""
+    existing = dataset_folders("nnUNet_raw", dataset_id)
+    problems = []
+    if existing and not overwrite:
+        problems.append(f"{existing[0]} exists already. Choose another ID, or replace it with --overwrite.")
+    if stale := [str(folder) for store in _DERIVED for folder in _folders_if_set(store, dataset_id)]:
+        problems.append(
+            f"nnU-Net would reuse the data, folds or models in {' and '.join(stale)} with the new dataset. "
+            "Move that away or delete it, or choose another ID."
+        )
+    if problems:
+        raise InputError("\n".join(problems))
+    doomed = {folder.resolve() for folder in existing}
+    for path in inputs if doomed else ():
+        if not doomed.isdisjoint(
+            [*path.resolve().parents, *path.parent.resolve().parents, path.parent.resolve()]
+        ):
+            raise InputError(f"{path} lies in the dataset that --overwrite would delete. Choose another ID.")
+
+
+def _folders_if_set(store: Store, dataset_id: int) -> list[Path]:
+    try:
+        return [folder for folder in dataset_folders(store, dataset_id) if any(folder.iterdir())]
+    except InputError:
+        return []
+
+
+class Staging:
+    """The working folder of one conversion."""
+
+    def __init__(self, dataset_id: int) -> None:
+        self.dataset_id = dataset_id
+        self.root = store_root("nnUNet_raw") / f".converting-{dataset_id:03d}"
+        self.draft = self.root / "dataset"
+        self.resumed: list[str] = []
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        self.root.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.root / "lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Dataset {self.dataset_id} is being converted by another process. Wait for it."
+            ) from None
+        try:
+            shutil.rmtree(self.draft, ignore_errors=True)
+            self.draft.mkdir()
+            yield
+        finally:
+            lock.release()
+        shutil.rmtree(self.root)
+
+    def folder_of(self, job: Job) -> Path:
+        return self.root / "cases" / job.case.name
+
+    def convert(self, job: Job) -> Facts:
+        """Write a case, unless an earlier run wrote it from the same files in the same way."""
+        folder = self.folder_of(job)
+        receipt = folder / "receipt.json"
+        inputs = [repr(job), *map(_version, job.case.paths)]
+        try:
+            earlier = json.loads(receipt.read_bytes())
+            if earlier["inputs"] == inputs and earlier["outputs"] == _sizes(folder):
+                self.resumed.append(job.case.name)
+                return Facts(**earlier["facts"])
+        except (FileNotFoundError, ValueError):
+            pass
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        facts = convert_case(job, folder)
+        receipt.write_text(json.dumps({"inputs": inputs, "outputs": _sizes(folder), "facts": asdict(facts)}))
+        return facts
+
+    def publish(self, destination: Path) -> None:
+        """Put the draft in place of any dataset with this ID."""
+        replaced = self.root / "replaced"
+        shutil.rmtree(replaced, ignore_errors=True)
+        replaced.mkdir()
+        for folder in dataset_folders("nnUNet_raw", self.dataset_id):
+            folder.rename(replaced / folder.name)
+        self.draft.rename(destination)
+
+
+def _version(path: Path) -> str:
+    try:
+        status = path.stat()
+    except OSError:
+        return "unreadable"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in folder.glob("*.nii.gz")}
