@@ -35,9 +35,10 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Facts:
-    """What reading a case showed."""
+class Converted:
+    """A sound case, and what reading it showed."""
 
+    job: Job
     fingerprints: list[str]
     label_values: list[int]
     """In the source's scheme."""
@@ -45,8 +46,17 @@ class Facts:
     """In hexadecimal: the grid that `restore` returns to."""
     changes: list[str]
 
+    @property
+    def case(self) -> Case:
+        return self.job.case
 
-def convert_case(job: Job, folder: Path | None) -> Facts:
+    @property
+    def has_et(self) -> bool:
+        scheme = self.job.source_scheme
+        return scheme is not None and not set(scheme.regions.get("ET", ())).isdisjoint(self.label_values)
+
+
+def convert_case(job: Job, folder: Path | None) -> Converted:
     """Check a case, and write it to `folder` unless that is None. The error names all of its faulty files."""
     case, problems, changes = job.case, [], []
 
@@ -90,7 +100,7 @@ def convert_case(job: Job, folder: Path | None) -> Facts:
             numbers = translation(job.source_scheme, job.dataset_scheme)
             _save(relabel(placed, {value: numbers[value] for value in values}), folder / job.label_name)
     home = label if label and f"{label.path.name} was {REORIENTED}" in changes else reference
-    return Facts(prints, values, home.header.binaryblock.hex(), changes)
+    return Converted(job, prints, values, home.header.binaryblock.hex(), changes)
 
 
 def _read_image(file: ImageFile, read: Callable[..., Volume]) -> Volume:

@@ -92,8 +92,8 @@ class Findings:
     """What a search of downloads turned up."""
 
     cases: list[Case] = field(default_factory=list)
-    faults: dict[Identity, list[str]] = field(default_factory=dict)
-    """Cases that cannot be used, with the causes."""
+    faults: dict[str, str] = field(default_factory=dict)
+    """The names of cases that cannot be used, with the causes."""
     skipped: dict[Path, str] = field(default_factory=dict)
     """Files and folders that were not used, with the reason."""
 

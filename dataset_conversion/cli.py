@@ -14,7 +14,7 @@ DatasetId = Annotated[
 def convert(
     sources: Annotated[
         list[Path],
-        typer.Argument(metavar="SOURCE...", help="Unpacked downloads, or CSV or XLSX tables of cases."),
+        typer.Argument(metavar="SOURCE", help="Unpacked downloads, or CSV or XLSX tables of cases."),
     ],
     dataset: DatasetId,
     name: Annotated[

@@ -49,8 +49,8 @@ def find_cases(paths: Sequence[Path], choices: Choices = _ALL_FILES, workers: in
     built = attempt_all(lambda one: _build(one, choices, findings.skipped), ordered, "Finding cases", workers)
     for candidate, case in zip(ordered, built, strict=True):
         if isinstance(case, InputError):
-            findings.faults.setdefault(candidate.identity, []).append(str(case))
-        else:
+            findings.faults.setdefault(candidate.identity.name, str(case))
+        elif case.name not in findings.faults:
             findings.cases.append(case)
     for case in findings.cases:
         for used in case.paths:

@@ -165,7 +165,10 @@ def _simpleitk_grid(header: bytes) -> Grid:
         reader.SetImageIO("NiftiImageIO")
         reader.SetFileName(str(path))
         reader.ReadImageInformation()
-    return Grid(reader.GetSize(), reader.GetSpacing(), reader.GetOrigin(), reader.GetDirection())
+    grid = Grid(reader.GetSize(), reader.GetSpacing(), reader.GetOrigin(), reader.GetDirection())
+    if not np.isfinite(grid.affine).all():
+        raise RuntimeError("The affine is not finite")
+    return grid
 
 
 def _spatial(header: Nifti1Header) -> Nifti1Header:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import Enum
 from pathlib import Path
 
 from dataset_conversion.cases import Identity
@@ -11,18 +10,13 @@ from dataset_conversion.errors import InputError
 from dataset_conversion.sources import identify
 from dataset_conversion.tables import Row, read_table
 
-
-class Table(Enum):
-    """The kinds of table, with where to get each."""
-
-    TCIA = (
-        "BraTS2021_MappingToTCIA.xlsx, from "
-        "https://www.cancerimagingarchive.net/analysis-result/rsna-asnr-miccai-brats-2021/"
-    )
-    UCSF = "UCSF-PDGM-metadata_v5.csv, from https://www.cancerimagingarchive.net/collection/ucsf-pdgm/"
-    EDITIONS = "BraTS21-17_Mapping.csv, from the BraTS 2021 files on Synapse"
-    RENAMING = "BraTS2023_2017_GLI_Mapping.xlsx, from the BraTS 2023 files on Synapse"
-
+TCIA_TABLE = (
+    "BraTS2021_MappingToTCIA.xlsx, from "
+    "https://www.cancerimagingarchive.net/analysis-result/rsna-asnr-miccai-brats-2021/"
+)
+UCSF_TABLE = "UCSF-PDGM-metadata_v5.csv, from https://www.cancerimagingarchive.net/collection/ucsf-pdgm/"
+EDITIONS_TABLE = "BraTS21-17_Mapping.csv, which comes with BraTS 2021 on https://www.synapse.org"
+RENAMING_TABLE = "BraTS2023_2017_GLI_Mapping.xlsx, which comes with BraTS 2023 on https://www.synapse.org"
 
 _COLUMNS = {
     r"brats(20)?21(id)?": "2021",
@@ -35,13 +29,11 @@ _COLUMNS = {
     r"localid": "local",
     r"datacollection.*|cohortname.*": "collection",
 }
-_TELLTALE_COLUMN = {"tcia": Table.TCIA, "ucsf": Table.UCSF, "2020": Table.EDITIONS, "2023": Table.RENAMING}
 _ADDITIONAL = {"ucsf-pdgm_additional": "UCSF-PDGM", "upenn-gbm_additional": "UPENN-GBM"}
 
 
 @dataclass
 class Mappings:
-    tables: set[Table] = field(default_factory=set)
     rows: list[list[Identity]] = field(default_factory=list)
     """The IDs in each row, which are one patient."""
     additional: dict[Identity, str] = field(default_factory=dict)
@@ -52,7 +44,8 @@ class Mappings:
 
 def read_mappings(paths: Sequence[Path]) -> Mappings:
     mappings = Mappings()
-    expected = "to be one of these, as published:" + "".join(f"\n  {table.value}" for table in Table) + "\n"
+    known = (TCIA_TABLE, UCSF_TABLE, EDITIONS_TABLE, RENAMING_TABLE)
+    expected = "to be one of these, as published:" + "".join(f"\n  {table}" for table in known)
     for path in paths:
         for row in read_table(path, _column_for, _is_header, expected):
             _add_row(mappings, row, path)
@@ -64,7 +57,9 @@ def _column_for(heading: str) -> str | None:
 
 
 def _is_header(columns: set[str]) -> bool:
-    return "2021" in columns and not columns.isdisjoint(_TELLTALE_COLUMN)
+    return "2021" in columns and (
+        {"tcia", "collection"} <= columns or not columns.isdisjoint({"ucsf", "2018", "2019", "2020", "2023"})
+    )
 
 
 def _add_row(mappings: Mappings, row: Row, path: Path) -> None:
@@ -84,13 +79,10 @@ def _add_row(mappings: Mappings, row: Row, path: Path) -> None:
             )
     mappings.rows.append(list(identities.values()))
     if "2021" in identities:
-        mappings.tables |= {table for column, table in _TELLTALE_COLUMN.items() if column in identities}
         if collection in _ADDITIONAL:
             mappings.additional[identities["2021"]] = _ADDITIONAL[collection]
         if "2023" in identities:
             mappings.renamed.add(identities["2021"].name)
-        if "tcia" in cells and collection:
-            mappings.tables.add(Table.TCIA)
 
 
 def _spelled_out(text: str, column: str, collection: str) -> str:

@@ -1,10 +1,13 @@
 """Decide which labelled cases train, which are held out, and which are left out because they could leak."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from dataset_conversion.case_files import Converted
 from dataset_conversion.errors import InputError
 from dataset_conversion.folds import Member, Split, held_out_cases, nnunet_folds, patient_folds
+from dataset_conversion.mappings import Mappings
+from dataset_conversion.patients import link_patients
 
 
 @dataclass(frozen=True)
@@ -22,15 +25,25 @@ class Protocol:
 
 @dataclass(frozen=True)
 class Partition:
+    patients: dict[str, str]
     train: set[str]
     test: set[str]
     left_out: dict[str, str]
+    at_risk: dict[str, str]
+    """Cases that would be left out, but for nnU-Net's own folds."""
     folds: list[Split]
 
 
-def partition(members: Sequence[Member], doubtful: Mapping[str, str], protocol: Protocol) -> Partition:
-    left_out = {} if protocol.keeps_every_case else dict(doubtful)
-    members = [member for member in members if member.case not in left_out]
+def partition(cases: Sequence[Converted], mappings: Mappings, protocol: Protocol) -> Partition:
+    labelled = {one.case.name: one for one in cases if one.case.label}
+    prints = {one.case.name: one.fingerprints for one in cases}
+    patients = link_patients([one.case.identity for one in cases], labelled, mappings, prints)
+    at_risk, left_out = (patients.doubtful, {}) if protocol.keeps_every_case else ({}, patients.doubtful)
+    members = [
+        Member(name, patients.of_case[name], one.case.source, one.has_et)
+        for name, one in labelled.items()
+        if name not in left_out
+    ]
     train = [member for member in members if member.source not in protocol.test_sources]
     if not train:
         causes = "".join(f" Left out: {reason}." for reason in sorted(set(left_out.values())))
@@ -50,4 +63,4 @@ def partition(members: Sequence[Member], doubtful: Mapping[str, str], protocol: 
         left_out |= dict.fromkeys(shared, "in the test source, but the patient is also in training")
     names = [member.case for member in train]
     folds = patient_folds(train, protocol.seed) if protocol.by_patient else nnunet_folds(names)
-    return Partition(set(names), test, left_out, folds)
+    return Partition(patients.of_case, set(names), test, left_out, at_risk, folds)

@@ -9,10 +9,10 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from dataset_conversion.cases import Identity
 from dataset_conversion.errors import InputError
-from dataset_conversion.mappings import Mappings, Table
+from dataset_conversion.mappings import EDITIONS_TABLE, RENAMING_TABLE, TCIA_TABLE, UCSF_TABLE, Mappings
 from dataset_conversion.sources import identify
 
-_REPEAT_SCANS = range(1538, 1657)  # in BraTS 2021; they are also all of UCSF-PDGM_Additional's training cases
+_REPEAT_SCANS = range(1538, 1657)  # in BraTS 2021; also all training cases of UCSF-PDGM_Additional
 _LAST_NUMBER_OF_2021 = 1666
 
 # Cohorts are the sources that share a way of naming patients.
@@ -27,16 +27,21 @@ _COHORTS = {
     "UPENN-GBM": "upenn",
     "MSD": "msd",
 }
-_EDITIONS = (Table.EDITIONS, Table.RENAMING)
-# For each pair of cohorts that overlap: one table is needed from each group.
-_NEEDED: dict[tuple[str, str], list[tuple[Table, ...]]] = {
-    ("2019", "2020"): [_EDITIONS],
-    ("2019", "2021"): [_EDITIONS],
-    ("2020", "2021"): [_EDITIONS],
-    ("2019", "upenn"): [_EDITIONS, (Table.TCIA,)],
-    ("2020", "upenn"): [_EDITIONS, (Table.TCIA,)],
-    ("2021", "upenn"): [(Table.TCIA,)],
-    ("2021", "ucsf"): [(Table.TCIA, Table.UCSF)],
+_OVERLAPS = (
+    ("2019", "2020"),
+    ("2019", "2021"),
+    ("2020", "2021"),
+    ("2019", "upenn"),
+    ("2020", "upenn"),
+    ("2021", "upenn"),
+    ("2021", "ucsf"),
+)
+# The tables link each cohort to BraTS 2021, and through that to the others.
+_TABLES_FOR = {
+    "2019": (EDITIONS_TABLE, RENAMING_TABLE),
+    "2020": (EDITIONS_TABLE, RENAMING_TABLE),
+    "upenn": (TCIA_TABLE,),
+    "ucsf": (TCIA_TABLE, UCSF_TABLE),
 }
 _OVERLAP_WITH_MSD = ("2019", "2020", "2021", "upenn")
 
@@ -56,13 +61,15 @@ def require_tables(labelled: Iterable[Identity], mappings: Mappings, allow_doubt
             is_new = known.source == "BraTS2024-GLI" and _number(known) > _LAST_NUMBER_OF_2021
             if known.source in _COHORTS and not is_new:
                 sources.setdefault(_COHORTS[known.source], identity.source)
+    rows = [{_COHORTS.get(one.source) for one in row} for row in mappings.rows]
+    linked = {"2021"}.union(*(row for row in rows if "2021" in row))
     problems = [
-        f"{sources[first]} and {sources[second]} share patients. To find them, pass --mapping with "
-        + "; or with ".join(table.value for table in tables)
-        for (first, second), groups in _NEEDED.items()
+        f"{sources[first]} and {sources[second]} share patients. To find them, pass --mapping with"
+        + "\nor".join(f"\n  {table}" for table in _TABLES_FOR[cohort])
+        for first, second in _OVERLAPS
         if first in sources and second in sources
-        for tables in groups
-        if mappings.tables.isdisjoint(tables)
+        for cohort in (first, second)
+        if cohort not in linked
     ]
     partners = [sources[cohort] for cohort in _OVERLAP_WITH_MSD if cohort in sources]
     if "msd" in sources and partners and not allow_doubt:
@@ -71,7 +78,7 @@ def require_tables(labelled: Iterable[Identity], mappings: Mappings, allow_doubt
             "and no table says which. Leave MSD out, or pool them knowingly with --folds nnunet."
         )
     if problems:
-        raise InputError("\n".join(problems))
+        raise InputError("\n".join(dict.fromkeys(problems)))
 
 
 def link_patients(
@@ -118,7 +125,7 @@ def link_patients(
         if any(one.name not in mappings.renamed for one in repeats):
             doubtful[case.name] = (
                 "a repeat scan of a BraTS 2021 patient whose first scan has another number; "
-                f"--mapping links the two with {Table.RENAMING.value}"
+                f"--mapping links the two with {RENAMING_TABLE}"
             )
         elif collection := doubts.get(group(case)):
             doubtful[case.name] = (

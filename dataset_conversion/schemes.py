@@ -2,14 +2,24 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from dataset_conversion.case_files import Converted
 from dataset_conversion.cases import Case, source_named
 from dataset_conversion.errors import InputError
-from dataset_conversion.labels import SCHEMES, LabelScheme, common_scheme, scheme_named, trained_regions
+from dataset_conversion.labels import (
+    SCHEMES,
+    LabelScheme,
+    common_scheme,
+    scheme_named,
+    trained_regions,
+    translation,
+)
 
 
 def source_schemes(cases: Sequence[Case], labels: Sequence[str]) -> dict[str, LabelScheme]:
     """The scheme of each source that has one. Each of `labels` is SCHEME or SOURCE=SCHEME."""
     known = {case.source: case.identity.scheme for case in cases}
+    if clash := next((case.source for case in cases if case.identity.scheme != known[case.source]), None):
+        raise InputError(f"A table has the name of the source {clash}. Rename the table's file.")
     labelled = {case.source for case in cases if case.label}
     schemes = {source: SCHEMES[name] for source, name in known.items() if name}
     given: dict[str, LabelScheme] = {}
@@ -63,12 +73,27 @@ def dataset_scheme(schemes: Mapping[str, LabelScheme], whole_tumour: bool) -> La
     return common_scheme(schemes.values())
 
 
-def require_regions(scheme: LabelScheme, values: Collection[int], where: str, whole_tumour: bool) -> None:
-    """Refuse labels in which a region is empty throughout: the scheme is wrong, or it cannot be learnt."""
+def require_regions(cases: Sequence[Converted], train: Collection[str], whole_tumour: bool) -> None:
+    """Refuse a region that is empty throughout a source (its scheme is wrong) or throughout training."""
+    target = cases[0].job.dataset_scheme
+    labelled = [one for one in cases if one.case.label]
+    schemes = {one.case.source: one.job.source_scheme for one in labelled if one.job.source_scheme}
+    trained: set[int] = set()
+    for source, scheme in schemes.items():
+        own = [one for one in labelled if one.case.source == source]
+        _require(
+            scheme, {value for one in own for value in one.label_values}, f"case of {source}", whole_tumour
+        )
+        numbers = translation(scheme, target)
+        trained |= {numbers[value] for one in own if one.case.name in train for value in one.label_values}
+    _require(target, trained, "training case", whole_tumour)
+
+
+def _require(scheme: LabelScheme, values: set[int], where: str, whole_tumour: bool) -> None:
     regions = {"WT": scheme.regions.get("WT", ())} if whole_tumour else trained_regions(scheme)
-    if empty := [name for name, members in regions.items() if set(members).isdisjoint(values)]:
+    if empty := [name for name, members in regions.items() if values.isdisjoint(members)]:
         raise InputError(
-            f"{' and '.join(empty)} is empty in every {where}: the masks hold {sorted({0, *values})}, and the "
-            f"scheme {scheme.name} has {scheme.legend}. Name the right scheme with --labels, add cases that "
-            "have the region, or pass --whole-tumour."
+            f"{' and '.join(empty)} is empty in every {where}: the masks hold {sorted({0, *values})}, and "
+            f"the scheme {scheme.name} has {scheme.legend}. Name the right scheme with --labels, add cases "
+            "that have the region, or pass --whole-tumour."
         )

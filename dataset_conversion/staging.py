@@ -4,12 +4,11 @@ import json
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dataset_conversion.case_files import Facts, Job, convert_case
+from dataset_conversion.case_files import Converted, Job, convert_case
 from dataset_conversion.errors import InputError
 from dataset_conversion.locations import Store, dataset_folders, store_root
 
@@ -67,6 +66,8 @@ class Staging:
             shutil.rmtree(self.draft, ignore_errors=True)
             self.draft.mkdir()
             yield
+        except InputError as error:
+            raise InputError(f"{error}\nFinished cases wait for the next run in {self.root}.") from None
         finally:
             lock.release()
         shutil.rmtree(self.root)
@@ -74,7 +75,7 @@ class Staging:
     def folder_of(self, job: Job) -> Path:
         return self.root / "cases" / job.case.name
 
-    def convert(self, job: Job) -> Facts:
+    def convert(self, job: Job) -> Converted:
         """Write a case, unless an earlier run wrote it from the same files in the same way."""
         folder = self.folder_of(job)
         receipt = folder / "receipt.json"
@@ -83,14 +84,15 @@ class Staging:
             earlier = json.loads(receipt.read_bytes())
             if earlier["inputs"] == inputs and earlier["outputs"] == _sizes(folder):
                 self.resumed.append(job.case.name)
-                return Facts(**earlier["facts"])
+                return Converted(job, **earlier["facts"])
         except (FileNotFoundError, ValueError):
             pass
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        facts = convert_case(job, folder)
-        receipt.write_text(json.dumps({"inputs": inputs, "outputs": _sizes(folder), "facts": asdict(facts)}))
-        return facts
+        converted = convert_case(job, folder)
+        facts = {field: value for field, value in vars(converted).items() if field != "job"}
+        receipt.write_text(json.dumps({"inputs": inputs, "outputs": _sizes(folder), "facts": facts}))
+        return converted
 
     def publish(self, destination: Path) -> None:
         """Put the draft in place of any dataset with this ID."""

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from dataset_conversion.case_files import Converted
 from dataset_conversion.cases import Findings
-from dataset_conversion.folds import FOLD_COUNT, Member
+from dataset_conversion.folds import FOLD_COUNT
 from dataset_conversion.labels import LabelScheme
 from dataset_conversion.partition import Partition
 
@@ -44,21 +45,30 @@ def fault_list(faults: Mapping[str, str]) -> str:
     return "".join(f"\n  {case}: {fault}" for case, fault in sorted(faults.items()))
 
 
-def partition_lines(members: Sequence[Member], parts: Partition, unlabelled: int) -> Iterator[str]:
+def work_lines(done: Sequence[Converted], resumed: int, faults: Mapping[str, str]) -> Iterator[str]:
+    if resumed:
+        yield f"Resumed: {counted(resumed, 'case')} had been converted already"
+    yield from (f"{one.case.name}: {change}" for one in done for change in one.changes)
+    if faults:
+        yield f"Left out {counted(len(faults), 'faulty case')}:{fault_list(faults)}"
+
+
+def partition_lines(done: Sequence[Converted], parts: Partition, in_full: bool) -> Iterator[str]:
+    patient = parts.patients
     sources = defaultdict(set)
-    for member in members:
-        sources[member.patient].add(member.source)
-    for shared, count in sorted(
-        Counter(tuple(sorted(one)) for one in sources.values() if len(one) > 1).items()
-    ):
-        yield f"{counted(count, 'patient')} in common: {' and '.join(shared)}"
-    patient = {member.case: member.patient for member in members}
-    for title, cases in (("Training", parts.train), ("Held out (imagesTs, labelsTs)", parts.test)):
+    for one in done:
+        sources[patient[one.case.name]].add(one.case.source)
+    overlaps = Counter(tuple(sorted(names)) for names in sources.values() if len(names) > 1)
+    for names, count in sorted(overlaps.items()):
+        yield f"{counted(count, 'patient')} in common: {' and '.join(names)}"
+    yield from grouped_lines("Left out", "case", parts.left_out, in_full)
+    yield from grouped_lines("At the risk of a leak, kept", "case", parts.at_risk, in_full)
+    unlabelled = {one.case.name: "no label" for one in done if not one.case.label}
+    yield from grouped_lines("For imagesTs,", "case", unlabelled, in_full)
+    for title, cases in (("Training", parts.train), ("Held out in imagesTs and labelsTs", parts.test)):
         if cases:
             patients = {patient[case] for case in cases}
             yield f"{title}: {counted(len(cases), 'case')} of {counted(len(patients), 'patient')}"
-    if unlabelled:
-        yield f"Unlabelled (imagesTs): {counted(unlabelled, 'case')}"
     leaks = set()
     for fold in parts.folds:
         leaks |= {patient[case] for case in fold["train"]} & {patient[case] for case in fold["val"]}

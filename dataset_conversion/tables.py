@@ -83,7 +83,7 @@ def read_table(
             f"{path} cannot be read ({error.strerror or error}). Give a CSV or XLSX file."
         ) from None
     if not rows:
-        raise InputError(f"{path} has no rows under a known header. It needs {expected}.")
+        raise InputError(f"{path} has no rows under a known header. It needs {expected}")
     return rows
 
 

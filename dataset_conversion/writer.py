@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from dataset_conversion.case_files import Facts, Job
+from dataset_conversion.case_files import Converted, Job
 from dataset_conversion.labels import dataset_labels
 from dataset_conversion.manifest import CASES, HEADERS, LEFT_OUT
 from dataset_conversion.partition import Partition
@@ -15,21 +15,16 @@ from dataset_conversion.tables import write_csv
 
 
 def write_dataset(
-    staging: Staging,
-    jobs: Sequence[Job],
-    facts: Mapping[str, Facts],
-    patients: Mapping[str, str],
-    parts: Partition,
-    left_out: Mapping[str, str],
+    staging: Staging, cases: Sequence[Converted], parts: Partition, left_out: Mapping[str, str]
 ) -> None:
     """Fill the staging's draft with the cases that are not `left_out`."""
     draft = staging.draft
-    kept = [job for job in jobs if job.case.name not in left_out]
+    kept = [one.job for one in cases if one.case.name not in left_out]
     splits = dict.fromkeys(parts.train, "train") | dict.fromkeys(parts.test, "test")
-    rows = [_row(job, patients[job.case.name], splits.get(job.case.name, "unlabelled")) for job in kept]
+    rows = [_row(job, parts.patients[job.case.name], splits.get(job.case.name, "unlabelled")) for job in kept]
     write_csv(pd.DataFrame(rows), draft / CASES)
     write_csv(pd.DataFrame(sorted(left_out.items()), columns=["case", "reason"]), draft / LEFT_OUT)
-    _write_json({job.case.name: facts[job.case.name].source_header for job in kept}, draft / HEADERS)
+    _write_json({one.case.name: one.source_header for one in cases}, draft / HEADERS)
     _write_json(parts.folds, draft / "splits_final.json")
     description = {
         "channel_names": {str(channel): name for channel, name in enumerate(kept[0].case.images)},

@@ -63,7 +63,9 @@ class Egd(Source):
     def _origins(self) -> dict[str, str]:
         observers = []
         for path in self.listing.named(r"segmentation_source\.(xlsx|csv)"):
-            rows = read_table(path, _TABLE_COLUMNS.get, {"case", "observer"}.issubset, "Subject and Observer")
+            rows = read_table(
+                path, _TABLE_COLUMNS.get, {"case", "observer"}.issubset, "Subject and Observer."
+            )
             observers += [
                 (self.identify(row.cells.get("case", "")), row.cells.get("observer")) for row in rows
             ]

@@ -13,7 +13,7 @@ from dataset_conversion.tables import Row, read_table
 FORMAT = "table"
 _COLUMNS = {
     **SEQUENCE_BY_SPELLING,
-    **dict.fromkeys(("case", "caseid", "casename"), "case"),
+    **dict.fromkeys(("case", "caseid"), "case"),
     **dict.fromkeys(("patient", "patientid", "subject", "subjectid"), "patient"),
     **dict.fromkeys(("label", "labels", "seg", "segmentation", "mask"), LABEL),
 }
@@ -21,24 +21,24 @@ _SAFE_NAME = re.compile(r"\w([\w .+()-]*[\w)])?")
 _MAX_NAME_BYTES = 120
 
 
-def table_claims(table: Path, sequences: tuple[str, ...]) -> tuple[list[Claim], dict[Identity, list[str]]]:
+def table_claims(table: Path, sequences: tuple[str, ...]) -> tuple[list[Claim], dict[str, str]]:
     """What the rows say about files, and the faults of the rows that cannot be used."""
     rows = read_table(
         table,
         lambda heading: _COLUMNS.get(re.sub(r"(file)?(path|name)$|file$", "", heading)),
         {"case", "patient", *sequences}.issubset,
-        f"the columns case, patient, {', '.join(sequences)} and label; --sequences chooses fewer sequences",
+        f"the columns case, patient, {', '.join(sequences)} and label; --sequences chooses fewer.",
     )
     entries = cache(_entries)
     claims: list[Claim] = []
-    faults: dict[Identity, list[str]] = {}
+    faults: dict[str, str] = {}
     for row in rows:
         name, patient = (unicodedata.normalize("NFC", row.cells.get(key, "")) for key in ("case", "patient"))
         identity = Identity(name or f"{table.name} row {row.number}", patient, table.stem, None)
         roles = [role for role in (*sequences, LABEL) if role in row.cells]
         paths = {role: _locate(table.parent, row.cells[role], entries) for role in roles}
         if problem := _problem(row, name, paths):
-            faults.setdefault(identity, []).append(f"{table}, row {row.number}: {problem}")
+            faults[identity.name] = f"{table}, row {row.number}: {problem}"
         else:
             claims += [Claim(identity, role, ImageFile(path), origin="table") for role, path in paths.items()]
     return claims, faults
