@@ -6,6 +6,7 @@ import typer
 
 from dataset_conversion.cli import convert, restore
 from dataset_conversion.errors import InputError
+from nnunet_ext.cli.compare import compare
 
 app = typer.Typer(
     help="Brain-tumour networks, datasets and fair comparisons for nnU-Net v2.",
@@ -15,6 +16,7 @@ app = typer.Typer(
 )
 app.command()(convert)
 app.command()(restore)
+app.command()(compare)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Every trained model of a dataset against the baseline, on the same cases."""

@@ -1,0 +1,110 @@
+"""What a reader must know before trusting the verdict."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+
+from nnunet_ext.comparison.dataset import Dataset
+from nnunet_ext.comparison.lineup import Lineup, fold_words
+from nnunet_ext.comparison.verdict import counted
+from nnunet_ext.evaluation.folders import listed
+
+_FEW_PATIENTS = 30
+_SHORT_TRAINING = 25_000  # steps: a tenth of nnU-Net's
+
+
+def cautions(
+    lineup: Lineup, dataset: Dataset, scores: pd.DataFrame, costs: pd.DataFrame, test: bool
+) -> list[str]:
+    trained = costs.set_index("model").loc[[model.name for model in lineup.models]]
+    return [
+        *_leaks(dataset, scores),
+        *_fairness(lineup, trained),
+        *_folds(lineup, dataset, test),
+        *_uncertainty(lineup, scores, trained),
+        *(
+            f"The FLOPs of {name} were not counted ({why})."
+            for name, why in trained["not_counted"].dropna().items()
+        ),
+    ]
+
+
+def _leaks(dataset: Dataset, scores: pd.DataFrame) -> Iterator[str]:
+    leaked = sorted(scores.loc[scores["leaked"], "case"].unique())
+    if leaked:
+        names = listed(leaked, 5)
+        without = "" if scores["leaked"].all() else " The subgroup table has the results without them."
+        yield (
+            f"Patient leak: for {len(leaked)} of {counted(scores['case'].nunique(), 'case')} ({names}), the network "
+            f"was trained on the same patient, which flatters every model.{without} Folds by patient, the default "
+            "of nnunet-ext convert, prevent this."
+        )
+    if not dataset.knows_patients:
+        yield "The dataset has no cases.csv, so each case counts as one patient, and a leak of repeat scans cannot be seen."
+
+
+def _fairness(lineup: Lineup, trained: pd.DataFrame) -> Iterator[str]:
+    if trained["budget"].nunique() > 1:
+        yield f"Unequal budgets, so a difference may come from training alone: {_by_value(trained['budget'])}."
+    elif len(trained) > 1 and trained["steps"].isna().any():
+        yield "The runs' logs are missing, so their budgets may be unequal."
+    batches = trained["batch"] + " patches of " + trained["patch"]
+    if batches.nunique() > 1:
+        yield f"A step is not the same amount of data for all: {_by_value(batches)}."
+    mirroring = {
+        model.name: "with" if model.lead.settings.mirroring else "without" for model in lineup.models
+    }
+    if len(set(mirroring.values())) > 1:
+        yield f"Only some models predict with mirroring: {_by_value(mirroring)}."
+    if len(trained) > 1 and not lineup.baseline.is_stock:
+        yield (
+            f"The baseline, {lineup.baseline.name}, is not stock nnU-Net. To compare with that, train "
+            "BaselineUNetTrainer or nnUNetTrainer."
+        )
+
+
+def _folds(lineup: Lineup, dataset: Dataset, test: bool) -> Iterator[str]:
+    runs = [run for model in lineup.models for run in model.runs]
+    started = {number for run in runs for number in (*run.folds, *run.unfinished)}
+    lacking = {
+        run.name: fold_words(list(started - run.folds.keys())) for run in runs if started - run.folds.keys()
+    }
+    if lacking:
+        yield f"Missing folds: {_by_value(lacking)}. Every model is judged on {fold_words(lineup.folds)} alone."
+    for run in lineup.left_out:
+        yield f"Left out: {run.name} has finished {fold_words(list(run.folds))}, not {fold_words(lineup.folds)}."
+    validated = {case for fold in lineup.baseline.folds(lineup.folds) for case in fold.cases}
+    if not test and len(validated) < len(dataset.training):
+        yield (
+            f"Not a full cross-validation: {len(validated):,} of {len(dataset.training):,} cases are scored, "
+            f"those of {fold_words(lineup.folds)}."
+        )
+
+
+def _uncertainty(lineup: Lineup, scores: pd.DataFrame, trained: pd.DataFrame) -> Iterator[str]:
+    if len(trained) == 1:
+        return
+    if single := [model.name for model in lineup.models if len(model.runs) == 1]:
+        who = "Each model" if len(single) == len(trained) else ", ".join(single)
+        yield (
+            f"{who} had one seed, so the intervals leave out the variance of training: they compare these trained "
+            "networks, and training again could change the outcome."
+        )
+    if (patients := scores["patient"].nunique()) < _FEW_PATIENTS:
+        yield (
+            f"With only {counted(patients, 'patient')}, a real difference or a rare failure is easily missed: "
+            "finding no difference does not show that the models are equal."
+        )
+    if (steps := trained["steps"].max()) < _SHORT_TRAINING:
+        yield (
+            f"Training was short: at most {steps:,.0f} steps, where nnU-Net's default is 250,000. The order of the "
+            "models can change with full training."
+        )
+
+
+def _by_value(values: Mapping[str, str]) -> str:
+    names = defaultdict(list)
+    for name, value in values.items():
+        names[value].append(name)
+    return "; ".join(f"{value} for {', '.join(models)}" for value, models in names.items())

@@ -1,0 +1,141 @@
+"""Training runs as nnU-Net leaves them: `TRAINER__PLANS__CONFIGURATION/fold_N/validation`."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dataset_conversion.errors import InputError
+from nnunet_ext.comparison.dataset import Dataset
+from nnunet_ext.comparison.logs import Log, read_log
+from nnunet_ext.evaluation.folders import listed
+from nnunet_ext.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A fold that is trained and validated. What neither `run.json` nor nnU-Net's logs tell is `None`."""
+
+    folder: Path
+    cases: frozenset[str]
+    log: Log
+    record: dict[str, Any]  # run.json; empty for a stock trainer
+    steps: int | None
+    training_seconds: float | None
+    seconds_per_case: float | None
+    device: str | None
+
+    @property
+    def predictions(self) -> Path:
+        return self.folder / "validation"
+
+
+@dataclass(frozen=True)
+class Run:
+    """One results folder."""
+
+    folder: Path
+    trainer: str
+    plans_name: str
+    configuration: str
+    plans: dict[str, Any]
+    folds: dict[int, Fold]
+    unfinished: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def reader(self) -> str:
+        return self.plans["image_reader_writer"]
+
+    @property
+    def settings(self) -> Settings:
+        """Stock trainers, which write no `run.json`, ignore the settings in their plans."""
+        honoured = any(fold.record for fold in self.folds.values())
+        return Settings.from_plans(self.plans) if honoured else Settings.parse({})
+
+    @property
+    def planned(self) -> dict[str, Any]:
+        """The configuration, with what it inherits."""
+        merged = dict(self.plans["configurations"][self.configuration])
+        for _ in self.plans["configurations"]:
+            if parent := merged.pop("inherits_from", None):
+                merged = self.plans["configurations"][parent] | merged
+        return merged
+
+    @property
+    def recipe(self) -> str:
+        """Equal for runs that differ in nothing but their seed."""
+        settings = self.settings.model_dump(exclude={"seed"})
+        data = [self.reader, self.plans["transpose_forward"]]
+        return json.dumps([self.trainer, self.configuration, self.planned, settings, data], sort_keys=True)
+
+
+def find_runs(results: Path, dataset: Dataset) -> list[Run]:
+    """Every run with a numbered fold. `fold_all` validates on its own training cases, and never counts."""
+    runs = []
+    for folder in sorted(results.glob("*__*__*")):
+        numbered = [path for path in folder.glob("fold_*") if re.fullmatch(r"fold_[0-9]+", path.name)]
+        started = dict(sorted((int(path.name.removeprefix("fold_")), path) for path in numbered))
+        if not started:
+            continue
+        folds = {number: _read_fold(path, dataset) for number, path in started.items() if _finished(path)}
+        plans = _read(folder / "plans.json") if folds else {}
+        if folds and _read(folder / "dataset.json")["labels"] != dataset.description["labels"]:
+            raise InputError(
+                f"{folder} was trained with other labels than {dataset.folder / 'dataset.json'} now has. "
+                "Move it away, or train it again."
+            )
+        trainer, plans_name, configuration = folder.name.split("__", 2)
+        unfinished = tuple(number for number in started if number not in folds)
+        runs.append(Run(folder, trainer, plans_name, configuration, plans, folds, unfinished))
+    return runs
+
+
+def _finished(folder: Path) -> bool:
+    """nnU-Net deletes the latest checkpoint when training ends, and writes the summary last of all."""
+    return (folder / "validation/summary.json").is_file() and not (folder / "checkpoint_latest.pth").exists()
+
+
+def _read_fold(folder: Path, dataset: Dataset) -> Fold:
+    record, debug = (
+        _read(path) if path.is_file() else {} for path in (folder / "run.json", folder / "debug.json")
+    )
+    log = read_log(folder)
+    iterations = int(debug.get("num_iterations_per_epoch", 0))
+    logged_seconds = sum(epoch.seconds for epoch in log.epochs.values())
+    return Fold(
+        folder,
+        _validated_cases(folder, record, dataset.ending),
+        log,
+        record,
+        steps=record.get("steps") or iterations * (max(log.epochs, default=-1) + 1) or None,
+        training_seconds=record.get("training_seconds") or logged_seconds or None,
+        seconds_per_case=record.get("validation_seconds_per_case") or log.seconds_per_case,
+        device=record.get("device") or debug.get("gpu_name") or debug.get("device"),
+    )
+
+
+def _validated_cases(folder: Path, record: dict[str, Any], ending: str) -> frozenset[str]:
+    """The cases that the run itself recorded, each of which must still have its prediction."""
+    scored = frozenset(
+        re.split(r"[/\\]validation[/\\]", entry["prediction_file"])[-1].removesuffix(ending)
+        for entry in _read(folder / "validation/summary.json")["metric_per_case"]
+    )
+    cases = frozenset(record.get("validation_cases", scored))
+    if missing := sorted(case for case in cases if not (folder / "validation" / (case + ending)).is_file()):
+        raise InputError(
+            f"{folder / 'validation'} has no prediction for {listed(missing)}. "
+            "Validate this fold again: repeat its nnUNetv2_train command with --val."
+        )
+    return cases
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Restore it, or move that run away.") from None

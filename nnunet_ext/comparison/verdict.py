@@ -1,0 +1,55 @@
+"""The answer in words: one statement for each trained model."""
+
+import pandas as pd
+
+from nnunet_ext.comparison.lineup import Lineup, Model
+from nnunet_ext.evaluation.statistics import Outcome, patients_needed
+from nnunet_ext.reporting.findings import METRICS, TRAINED, Statement, p_text
+
+
+def statements(summary: pd.DataFrame, lineup: Lineup, name: str) -> list[Statement]:
+    metric = METRICS[name]
+    rows = summary[(summary["metric"] == name) & (summary["kind"] == TRAINED)]
+    tests = int(rows["p"].notna().sum())
+    found = []
+    for model in lineup.models:
+        regions = rows[rows["model"] == model.name]
+        overall = regions.iloc[-1]
+        label = f"{'Average' if len(regions) > 1 else 'Mean'} {metric.label} {metric.text(overall['mean'])}"
+        if model is lineup.baseline:
+            each = ", ".join(f"{row.region} {metric.text(row.mean)}" for row in regions[:-1].itertuples())
+            role = "the baseline" if tests else "the only model, so there is nothing to compare it with"
+            found.append(Statement(model.name, role, f"{label} ({each})." if each else f"{label}."))
+            continue
+        mean, low, high = (metric.text(overall[column], "+") for column in ("difference", "low", "high"))
+        if overall["outcome"] == Outcome.TOO_FEW.value:
+            outcome, finding = Outcome.TOO_FEW, "too few patients to tell"
+            evidence = (
+                f"{label}, {mean} from the baseline. With {counted(tests, 'test')}, even a model that won on every "
+                f"patient would need {patients_needed(tests)} of them to count as better, and this has {overall['patients']}."
+            )
+        else:
+            outcome, finding = _finding(regions)
+            evidence = f"{label}, {mean} from the baseline (95% interval {low} to {high}; Holm p {p_text(overall['p_holm'])})."
+        found.append(Statement(model.name, finding + _budget_clause(model, lineup), evidence, outcome))
+    return found
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _finding(regions: pd.DataFrame) -> tuple[Outcome, str]:
+    where = {outcome: list(regions.loc[regions["outcome"] == outcome.value, "region"]) for outcome in Outcome}
+    where = {outcome: names for outcome, names in where.items() if names}
+    if list(where) == [Outcome.SAME]:
+        return Outcome.SAME, "no detectable difference from the baseline"
+    words = {Outcome.BETTER: "better than the baseline", Outcome.WORSE: "worse than the baseline"}
+    finding = "; ".join(f"{words.get(key, key.value)} in {', '.join(names)}" for key, names in where.items())
+    decided = [outcome for outcome in words if outcome in where]
+    return decided[0] if len(decided) == 1 else Outcome.INCONCLUSIVE, finding
+
+
+def _budget_clause(model: Model, lineup: Lineup) -> str:
+    ours, theirs = model.budget(lineup.folds), lineup.baseline.budget(lineup.folds)
+    return "" if ours == theirs else f" (on unequal budgets: {ours} against {theirs})"
