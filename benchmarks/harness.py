@@ -10,6 +10,11 @@ from rich.console import Console
 from rich.table import Table
 
 
+def alternating(names: Sequence[str], rounds: int) -> list[str]:
+    """Every name once a round, in an order that reverses from round to round."""
+    return [name for index in range(rounds) for name in (names[::-1] if index % 2 else names)]
+
+
 def median_seconds(
     contenders: Mapping[str, Callable[[], object]],
     *,
@@ -17,18 +22,15 @@ def median_seconds(
     warmups: int = 1,
     clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
-    """Time each contender once a round, in an order that reverses from round to round."""
+    """Warm each contender up, then time them in alternating order."""
     for work in contenders.values():
         for _ in range(warmups):
             work()
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    order = list(contenders)
-    for _ in range(rounds):
-        for name in order:
-            start = clock()
-            contenders[name]()
-            seconds[name].append(clock() - start)
-        order.reverse()
+    for name in alternating(list(contenders), rounds):
+        start = clock()
+        contenders[name]()
+        seconds[name].append(clock() - start)
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 

@@ -7,6 +7,8 @@ import typer
 from dataset_conversion.cli import convert, restore
 from dataset_conversion.errors import InputError
 from nnunet_ext.cli.compare import compare
+from nnunet_ext.cli.plan import plan
+from nnunet_ext.cli.trainers import trainers
 
 app = typer.Typer(
     help="Brain-tumour networks, datasets and fair comparisons for nnU-Net v2.",
@@ -16,6 +18,8 @@ app = typer.Typer(
 )
 app.command()(convert)
 app.command()(restore)
+app.command()(plan)
+app.command()(trainers)
 app.command()(compare)
 
 

@@ -1,0 +1,124 @@
+"""The work that `benchmarks.speed` times. Each function sets it up and returns what to call."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+
+from dataset_conversion.locations import dataset_folder
+from nnunet_ext.trainers import TRAINERS
+
+Work = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Contender:
+    trainer: str
+    dataset: str
+    device: str
+    patch_size: tuple[int, int, int] = (128, 128, 128)
+    batch_size: int = 2
+    settings: dict = field(default_factory=dict)
+
+    def build(self) -> nnUNetTrainer:
+        """The trainer, as `nnUNetv2_train` sets it up."""
+        if self.trainer == "PlainECATBraTSTrainer":
+            from benchmarks.plain_ecatbrats import PlainECATBraTSTrainer as trainer_class
+        else:
+            trainer_class = TRAINERS.get(self.trainer, nnUNetTrainer)
+        folder = dataset_folder("nnUNet_preprocessed", self.dataset)
+        plans, dataset = (
+            json.loads((folder / f"{name}.json").read_bytes()) for name in ("nnUNetPlans", "dataset")
+        )
+        plans["configurations"]["3d_fullres"].update(
+            patch_size=list(self.patch_size), batch_size=self.batch_size
+        )
+        plans.update(continue_training=False, nnunet_ext=self.settings)
+        torch.set_num_threads(1 if self.device == "cuda" else os.cpu_count())
+        torch.backends.cudnn.benchmark = True
+        trainer = trainer_class(plans, "3d_fullres", 0, dataset, torch.device(self.device))
+        trainer.initialize()
+        return trainer
+
+
+def batches(contender: Contender) -> Work:
+    """One augmented batch. nnU-Net's is made in this process, so it is spared its workers' copies."""
+    os.environ["nnUNet_n_proc_DA"] = "0"
+    loader = contender.build().get_dataloaders()[0]
+    torch.set_num_threads(1)  # idle threads spin, which would count as CPU time
+    return lambda: next(loader)
+
+
+def training_step(contender: Contender) -> Work:
+    """Forward, loss, backward and update, on a batch that is already on the device."""
+    trainer, batch = _trainer_and_batch(contender)
+    return lambda: trainer.train_step(batch)
+
+
+def forward_pass(contender: Contender) -> Work:
+    trainer, batch = _trainer_and_batch(contender)
+    if contender.trainer != "PlainECATBraTSTrainer":
+        trainer.set_deep_supervision_enabled(False)
+    network = trainer.network.eval()
+
+    def forward() -> None:
+        with torch.no_grad(), torch.autocast("cuda", enabled=contender.device == "cuda"):
+            network(batch["data"])
+
+    return forward
+
+
+def epoch(contender: Contender) -> Work:
+    """Loading, training steps, a fifth as many validation steps, logging and checkpoints."""
+    trainer = contender.build()
+    trainer.on_train_start()
+    if contender.trainer in TRAINERS:
+        return trainer.run_epoch
+    steps = contender.settings["iterations"]
+
+    def stock_epoch() -> None:  # the body of nnU-Net's `run_training`, which it does not offer by itself
+        trainer.on_epoch_start()
+        trainer.on_train_epoch_start()
+        trainer.on_train_epoch_end([trainer.train_step(next(trainer.dataloader_train)) for _ in range(steps)])
+        with torch.no_grad():
+            trainer.on_validation_epoch_start()
+            results = [
+                trainer.validation_step(next(trainer.dataloader_val)) for _ in range(max(1, steps // 5))
+            ]
+            trainer.on_validation_epoch_end(results)
+        trainer.on_epoch_end()
+
+    return stock_epoch
+
+
+def prediction(contender: Contender, *, mirroring: bool) -> Work:
+    """The whole `nnUNetv2_predict` process for one case and fold. Untrained weights take as long as any."""
+    trainer = contender.build()
+    trainer.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
+    trainer.save_checkpoint(f"{trainer.output_folder}/checkpoint_final.pth")
+    for name, content in (("plans", trainer.plans_manager.plans), ("dataset", trainer.dataset_json)):
+        Path(trainer.output_folder_base, f"{name}.json").write_text(json.dumps(content))
+    folder = Path(tempfile.mkdtemp(dir=trainer.output_folder))
+    images = sorted((dataset_folder("nnUNet_raw", contender.dataset) / "imagesTr").iterdir())
+    for image in images[: trainer.num_input_channels]:
+        (folder / image.name).symlink_to(image)
+    program = "from nnunetv2.inference.predict_from_raw_data import predict_entry_point as main; main()"
+    command = [sys.executable, "-c", program, "-d", contender.dataset, "-c", "3d_fullres", "-f", "0"]
+    command += ["-tr", contender.trainer, "-device", contender.device, "-i", folder, "-o", folder / "masks"]
+    command += [] if mirroring else ["--disable_tta"]
+    return lambda: subprocess.run(command, check=True, capture_output=True)
+
+
+def _trainer_and_batch(contender: Contender) -> tuple[nnUNetTrainer, dict]:
+    os.environ["nnUNet_n_proc_DA"] = "0"
+    trainer = contender.build()
+    batch = next(trainer.get_dataloaders()[0])
+    targets = [target.to(trainer.device) for target in batch["target"]]
+    return trainer, {"data": batch["data"].to(trainer.device), "target": targets}

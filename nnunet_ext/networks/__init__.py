@@ -1,0 +1,1 @@
+"""Torch modules for 3D segmentation. Nothing here imports nnU-Net."""

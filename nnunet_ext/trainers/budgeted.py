@@ -1,0 +1,296 @@
+"""nnU-Net's trainer with settings, a budget and safe checkpoints. All of this project's trainers build on it."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+from torch import distributed, nn
+from tqdm import tqdm
+
+from dataset_conversion.errors import InputError
+from nnunet_ext import __version__
+from nnunet_ext.training.checkpoints import diverged, write_checkpoint
+from nnunet_ext.training.geometry import in_array_order
+from nnunet_ext.training.plots import OccasionalPlots
+from nnunet_ext.training.recipes import Recipe
+from nnunet_ext.training.schedule import Budget, Progress
+from nnunet_ext.training.settings import PLANS_KEY, Settings
+from nnunet_ext.training.step import apply_gradients, backward_in_passes, make_optimiser
+
+_SAVE_AFTER_SECONDS = 300  # at the end of an epoch; an epoch that runs this long is closed early
+_VOXELS_PER_PASS = 2 * 128**3  # what nnU-Net's default plans put on one GPU
+_DEFAULT_DEVICE = torch.device("cuda")
+
+
+@contextmanager
+def _without_traceback() -> Iterator[None]:
+    """nnU-Net's programs catch nothing, so a user's mistake has to end the process here."""
+    try:
+        yield
+    except InputError as error:
+        raise SystemExit(f"Error: {error}") from None
+
+
+class BudgetedTrainer(nnUNetTrainer):
+    """By itself, stock nnU-Net in network, loss, optimiser, augmentation and arithmetic."""
+
+    fused_optimiser = False
+
+    network: Any
+    optimizer: torch.optim.Optimizer
+    grad_scaler: torch.amp.GradScaler | None
+    inference_allowed_mirroring_axes: tuple[int, ...] | None
+
+    def __init__(
+        self,
+        plans: dict,
+        configuration: str,
+        fold: int,
+        dataset_json: dict,
+        device: torch.device = _DEFAULT_DEVICE,
+    ) -> None:
+        with _without_traceback():
+            if device.type == "cuda" and not torch.cuda.is_available():
+                raise InputError("torch finds no CUDA GPU. To train on the CPU, add: -device cpu")
+            self.settings = Settings.from_plans(plans)
+            self.recipe = self.choose_recipe(self.settings)
+            self.continuing = plans["continue_training"]
+            self._apply_recipe_sizes(plans, configuration)
+            super().__init__(plans, configuration, fold, dataset_json, device)
+        self.initial_lr, self.weight_decay = self.recipe.learning_rate, self.recipe.weight_decay
+        self.oversample_foreground_percent = self.recipe.foreground_share
+        self.logger.local_logger = OccasionalPlots()
+        self.progress = Progress()
+        self.budget = self._make_budget()
+        self.num_epochs, self.num_iterations_per_epoch = self.budget.epochs, self.budget.iterations
+        self._warmed_up = False
+
+    @classmethod
+    def choose_recipe(cls, settings: Settings) -> Recipe:
+        return Recipe()
+
+    def _apply_recipe_sizes(self, plans: dict, configuration: str) -> None:
+        """Edit the plans themselves: they are saved with the model, and prediction reads its patch there."""
+        sizes = plans["configurations"].get(configuration, {})
+        if self.recipe.patch_size and not self.settings.patch_size:
+            sizes["patch_size"] = in_array_order(self.recipe.patch_size, plans)
+        if self.recipe.batch_size and not self.settings.batch_size:
+            sizes["batch_size"] = self.recipe.batch_size
+
+    def _make_budget(self) -> Budget:
+        settings, epochs, iterations = self.settings, self.num_epochs, self.num_iterations_per_epoch
+        if self.recipe.passes:
+            epochs = self.recipe.passes
+            iterations = math.ceil(len(self.do_split()[0]) / self.configuration_manager.batch_size)
+        return Budget(
+            settings.epochs or epochs,
+            settings.iterations or iterations,
+            settings.minutes,
+            settings.has_budget,
+        )
+
+    # The network and its update
+
+    def initialize(self) -> None:
+        if self.settings.seed is not None:
+            torch.manual_seed(self.settings.seed)
+        with _without_traceback():
+            super().initialize()
+
+    def bare_network(self) -> nn.Module:
+        """The network inside DDP's and torch.compile's wrappers."""
+        network = self.network.module if self.is_ddp else self.network
+        return getattr(network, "_orig_mod", network)
+
+    def compute_dtype(self) -> torch.dtype:
+        return torch.float16 if self.device.type == "cuda" else torch.float32
+
+    def forward_context(self) -> AbstractContextManager[object]:
+        return torch.autocast("cuda", enabled=self.device.type == "cuda")
+
+    def configure_optimizers(self) -> tuple[torch.optim.Optimizer, "_Rate"]:
+        return make_optimiser(self.network, self.recipe, fused=self.fused_optimiser), _Rate(self)
+
+    def passes_per_step(self) -> int:
+        """A planned batch fits the device. One that was set by hand is split, and its gradients summed."""
+        sizes = (self.settings.batch_size, self.settings.patch_size, self.recipe.batch_size)
+        if not any(sizes):
+            return 1
+        per_pass = max(2, _VOXELS_PER_PASS // math.prod(self.configuration_manager.patch_size))
+        # The same number on every rank, even where their shares differ: batch norm synchronises each pass.
+        ranks = distributed.get_world_size() if self.is_ddp else 1
+        return math.ceil(self.configuration_manager.batch_size / (ranks * per_pass))
+
+    def train_step(self, batch: dict) -> dict:
+        self.optimizer.zero_grad(set_to_none=True)
+        loss = backward_in_passes(
+            self.network,
+            self.loss,
+            batch["data"].to(self.device, non_blocking=True),
+            [target.to(self.device, non_blocking=True) for target in batch["target"]],
+            passes=self.passes_per_step(),
+            scaler=self.grad_scaler,
+            forward_context=self.forward_context,
+        )
+        apply_gradients(self.optimizer, self.grad_scaler)
+        return {"loss": loss}
+
+    def configure_rotation_dummyDA_mirroring_and_inital_patch_size(self) -> tuple:
+        augmentation = super().configure_rotation_dummyDA_mirroring_and_inital_patch_size()
+        if not self.settings.mirroring:
+            self.inference_allowed_mirroring_axes = None
+        return augmentation
+
+    # The loop
+
+    def run_training(self) -> None:
+        with _without_traceback():
+            self._refuse_to_overwrite()
+            self.on_train_start()
+            saved_at = time.monotonic()
+            while self.budget.spent(self.progress) < 1:
+                self.run_epoch()
+                if time.monotonic() - saved_at >= _SAVE_AFTER_SECONDS:
+                    self._save_finished_epochs("checkpoint_latest.pth")
+                    saved_at = time.monotonic()
+            if self.local_rank == 0:
+                self.logger.local_logger.plot_now(self.output_folder)
+            self._record_training()
+            self.on_train_end()
+
+    def _refuse_to_overwrite(self) -> None:
+        if not self.continuing and any(Path(self.output_folder).glob("checkpoint_*.pth")):
+            raise InputError(
+                f"{self.output_folder} already holds checkpoints. "
+                "Add --c to go on from them, or remove the folder to start again."
+            )
+
+    def run_epoch(self) -> None:
+        self.on_epoch_start()
+        self.on_train_epoch_start()
+        losses = self._train_until_epoch_ends()
+        finite = losses[np.isfinite(losses)]
+        if not len(finite) and len(losses) > 1:
+            raise diverged()
+        self.on_train_epoch_end([{"loss": float(finite.mean()) if len(finite) else math.nan}])
+        with torch.no_grad():
+            self.on_validation_epoch_start()
+            steps = range(max(1, len(losses) // 5))  # nnU-Net's ratio
+            self.on_validation_epoch_end([self.validation_step(next(self.dataloader_val)) for _ in steps])
+        self.on_epoch_end()
+
+    def _train_until_epoch_ends(self) -> np.ndarray:
+        """Step until the epoch is full, the budget is spent or a checkpoint is due. Returns the losses."""
+        losses, waiting, busy = [], 0.0, 0.0
+        first_step, seconds_before = self.progress.steps, self.progress.seconds
+        remaining = self.budget.iterations - first_step % self.budget.iterations
+        for _ in tqdm(range(remaining), unit="step", leave=False, disable=self.local_rank > 0 or None):
+            start = time.perf_counter()
+            batch = next(self.dataloader_train)
+            loaded = time.perf_counter()
+            self.lr_scheduler.step()
+            losses.append(self.train_step(batch)["loss"])
+            if self._warmed_up:  # the first step is start-up: it compiles and tunes kernels
+                waiting += loaded - start
+                busy += time.perf_counter() - start
+            self._warmed_up = True
+            # Ranks must agree on the time, or they would use different rates and stop at different steps.
+            self.progress = Progress(self.progress.steps + 1, self._largest(seconds_before + busy))
+            if (
+                self.budget.spent(self.progress) >= 1
+                or self.progress.seconds - seconds_before >= _SAVE_AFTER_SECONDS
+            ):
+                break
+        self.print_to_log_file(
+            f"{self.progress.steps} steps in {self.progress.seconds:.0f} s, {self.budget.spent(self.progress):.1%} "
+            f"of the budget. Getting batches took {waiting / max(busy, 1e-9):.0%} of this epoch's training."
+        )
+        return torch.stack(losses).cpu().numpy()
+
+    def _largest(self, value: float) -> float:
+        """The largest of the ranks' values."""
+        if not self.is_ddp:
+            return value
+        shared = torch.tensor(value, dtype=torch.float64, device=self.device)
+        distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+        return shared.item()
+
+    def perform_actual_validation(self, save_probabilities: bool = False) -> None:
+        start = time.perf_counter()
+        super().perform_actual_validation(save_probabilities)
+        self._record(validation_seconds_per_case=(time.perf_counter() - start) / len(self.do_split()[1]))
+
+    # What is stored
+
+    def _save_finished_epochs(self, name: str) -> None:
+        self.current_epoch -= 1  # `save_checkpoint` counts the current epoch as finished
+        self.save_checkpoint(str(Path(self.output_folder, name)))
+        self.current_epoch += 1
+
+    def save_checkpoint(self, filename: str) -> None:
+        if self.local_rank > 0 or self.disable_checkpointing:
+            return
+        checkpoint = {
+            "network_weights": self.bare_network().state_dict(),
+            "optimizer_state": self.optimizer.state_dict(),
+            "grad_scaler_state": self.grad_scaler.state_dict() if self.grad_scaler else None,
+            "logging": self.logger.get_checkpoint(),
+            "_best_ema": self._best_ema,
+            "current_epoch": self.current_epoch + 1,
+            "init_args": self.my_init_kwargs,
+            "trainer_name": type(self).__name__,
+            "inference_allowed_mirroring_axes": self.inference_allowed_mirroring_axes,
+            PLANS_KEY: {"version": __version__, "progress": asdict(self.progress)},
+        }
+        write_checkpoint(checkpoint, Path(filename))
+
+    def load_checkpoint(self, filename: str) -> None:
+        super().load_checkpoint(filename)
+        checkpoint = torch.load(filename, map_location="cpu", mmap=True, weights_only=False)
+        self.progress = Progress(**checkpoint[PLANS_KEY]["progress"])
+
+    def _record_training(self) -> None:
+        training_cases, validation_cases = self.do_split()
+        self._record(
+            steps=self.progress.steps,
+            training_seconds=self.progress.seconds,
+            parameters=sum(parameter.numel() for parameter in self.network.parameters()),
+            device=torch.cuda.get_device_name(self.device)
+            if self.device.type == "cuda"
+            else self.device.type,
+            precision=str(self.compute_dtype()).removeprefix("torch."),
+            versions={"nnunet-ext": __version__}
+            | {name: version(name) for name in ("nnunetv2", "torch", "monai")},
+            settings=self.settings.model_dump(),
+            training_cases=list(training_cases),
+            validation_cases=list(validation_cases),
+        )
+
+    def _record(self, **facts: Any) -> None:
+        """Add to the fold's `run.json`."""
+        if self.local_rank > 0:
+            return
+        path = Path(self.output_folder, "run.json")
+        known = json.loads(path.read_text()) if path.exists() else {}
+        path.write_text(json.dumps(known | facts, indent=2))
+
+
+class _Rate:
+    """Stands where nnU-Net expects a scheduler. It ignores the epoch, and follows the trainer's progress."""
+
+    def __init__(self, trainer: BudgetedTrainer) -> None:
+        self.trainer = trainer
+
+    def step(self, epoch: int | None = None) -> None:
+        trainer = self.trainer
+        for group in trainer.optimizer.param_groups:
+            group["lr"] = trainer.initial_lr * trainer.recipe.decay(trainer.budget.spent(trainer.progress))

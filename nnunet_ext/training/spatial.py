@@ -1,0 +1,58 @@
+"""From a crop to a patch, on the crop's device."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from nnunet_ext.training.intensity import to_device
+from nnunet_ext.training.sampling import Crop
+
+
+def make_patch(crop: Crop, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """The image and labels of a patch. Beyond the crop the image is 0 and the label -1."""
+    if crop.matrix is None:
+        before = np.rint((np.array(size) - 1) / 2 - crop.centre).astype(int)
+        after = np.array(size) - before - crop.image.shape[1:]
+        if np.any(np.minimum(before, after) < 0):  # the patch lies wholly outside the case
+            return crop.image.new_zeros(len(crop.image), *size), crop.labels.new_full((1, *size), -1)
+        padding = [int(n) for axis in (2, 1, 0) for n in (before[axis], after[axis])]
+        if not any(padding):
+            return crop.image, crop.labels
+        return F.pad(crop.image, padding), F.pad(crop.labels, padding, value=-1)
+
+    grid = _grid(crop.matrix, crop.centre, crop.image.shape[1:], size, crop.image.device)
+    return _sample(crop.image, grid), _sample_labels(crop, grid)
+
+
+def _grid(
+    matrix: np.ndarray,
+    centre: np.ndarray,
+    source: tuple[int, ...],
+    size: tuple[int, ...],
+    device: torch.device,
+) -> Tensor:
+    """(z, y, x, 3): where each voxel of the patch lies in the source, in `grid_sample`'s coordinates."""
+    sides = np.array(source)
+    steps = [np.outer(np.arange(n) - (n - 1) / 2, 2 * matrix[:, axis] / sides) for axis, n in enumerate(size)]
+    steps[0] += (2 * centre + 1) / sides - 1
+    z, y, x = (to_device(np.ascontiguousarray(step[:, ::-1], np.float32), device) for step in steps)
+    return (z.repeat(1, size[2])[:, None] + (y[:, None] + x).flatten(1)).unflatten(2, (-1, 3))
+
+
+def _sample(volume: Tensor, grid: Tensor) -> Tensor:
+    return F.grid_sample(volume[None], grid[None], align_corners=False)[0]
+
+
+def _sample_labels(crop: Crop, grid: Tensor) -> Tensor:
+    """Give each voxel the label with the largest trilinear weight, as nnU-Net does."""
+    labels = crop.labels.new_full(grid.shape[:3], -1)
+    best, outside = grid.new_zeros(labels.shape), grid.new_ones(labels.shape)
+    for first in range(0, len(crop.present), 8):  # a few at a time, so that memory does not grow with labels
+        values = crop.present[first : first + 8]
+        weights = _sample(torch.cat([crop.labels == value for value in values]).float(), grid)
+        for value, weight in zip(values, weights, strict=True):
+            labels.masked_fill_(weight > best, value)
+            torch.maximum(best, weight, out=best)
+            outside -= weight
+    return labels.masked_fill_(outside > best, -1)[None]
