@@ -7,6 +7,8 @@ import typer
 from dataset_conversion.cli import convert, restore
 from dataset_conversion.errors import InputError
 from nnunet_ext.cli.compare import compare
+from nnunet_ext.cli.evaluate import evaluate
+from nnunet_ext.cli.run import ListCommand, run
 from nnunet_ext.cli.plan import plan
 from nnunet_ext.cli.trainers import trainers
 
@@ -20,6 +22,8 @@ app.command()(convert)
 app.command()(restore)
 app.command()(plan)
 app.command()(trainers)
+app.command(cls=ListCommand)(run)
+app.command()(evaluate)
 app.command()(compare)
 
 

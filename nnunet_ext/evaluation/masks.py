@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
 from dataset_conversion.errors import InputError
+from dataset_conversion.geometry import UNCHANGED, reorientation
+from dataset_conversion.images import Volume, as_mask, read_volume
+from dataset_conversion.labels import LabelScheme, Tissue
+from nnunet_ext.evaluation.voxels import box_around
 
 
 @dataclass(frozen=True)
@@ -21,13 +24,30 @@ class MaskPair:
 
 def read_pair(case: str, truth_path: Path, prediction_path: Path, values: Collection[int]) -> MaskPair:
     """Read two masks that lie on one grid and hold only 0 and `values`. Any error names the case."""
-    images = [sitk.ReadImage(path) for path in (truth_path, prediction_path)]
-    for name in ("Size", "Spacing", "Origin", "Direction"):
-        expected, actual = (getattr(image, f"Get{name}")() for image in images)
-        if not np.allclose(expected, actual, atol=1e-3):
-            raise InputError(f"{case}: the prediction has {name.lower()} {actual}, and the truth {expected}.")
-    arrays = [sitk.GetArrayFromImage(image) for image in images]
-    for array, path in zip(arrays, (truth_path, prediction_path), strict=True):
-        if strays := set(np.unique(array[array != 0]).tolist()) - set(values):
-            raise InputError(f"{case}: {path} holds {sorted(strays)[:5]}, outside the label scheme.")
-    return MaskPair(arrays[0].astype(np.uint8), arrays[1].astype(np.uint8), images[0].GetSpacing()[::-1])
+    try:
+        truth, prediction = read_volume(truth_path), read_volume(prediction_path)
+        if reorientation(prediction.grid, truth.grid) != UNCHANGED:
+            raise InputError(
+                f"the prediction lies on another grid. {prediction_path} has {prediction.grid}; "
+                f"{truth_path} has {truth.grid}. Save the prediction on the grid of the truth."
+            )
+        return MaskPair(_labels(truth, values), _labels(prediction, values), truth.grid.spacing[::-1])
+    except InputError as error:
+        raise InputError(f"Case {case}: {error}") from None
+
+
+def labels_in(volume: Volume) -> set[int]:
+    """The whole numbers besides 0 that a mask holds."""
+    voxels = volume.voxels
+    return {round(value) for value in np.unique(voxels[box_around(voxels)]).tolist()} - {0}
+
+
+def _labels(volume: Volume, values: Collection[int]) -> np.ndarray:
+    if strays := sorted(labels_in(volume).difference(values)):
+        raise InputError(
+            f"{volume.path} holds the label {', '.join(map(str, strays[:8]))}, and the label scheme has only "
+            f"{', '.join(map(str, sorted(values)))}. Truth and prediction must both be masks in that scheme; "
+            "`nnunet-ext restore` gives predictions the labels of the original download."
+        )
+    whole = as_mask(volume, LabelScheme("checked", dict.fromkeys(values, Tissue.TUMOUR)))
+    return whole.stored.astype(np.uint8, copy=False)

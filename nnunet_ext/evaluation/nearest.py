@@ -2,7 +2,7 @@
 
 A distance transform measures every voxel, and a KD-tree every surface point, yet a percentile depends on
 the few points close to it in rank. So each point carries a lower and an upper bound. Looking at the
-neighbouring voxels settles the near points. The others are bounded through one measured point per cell, in
+neighbouring voxels settles the near points. The others are bounded through the centre of their cell, in
 ever smaller cells, for as long as their bounds straddle the answer. The answer is exact.
 """
 
@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from nnunet_ext.evaluation.voxels import spread
 
 REACH = 2  # neighbours are looked at this many voxels away, so surfaces must keep that far from the edge
-_CELL_SIDES = (8, 3, 1)
+_CELL_SIDES = (6, 2, 1)
 
 Spacing = tuple[float, ...]
 
@@ -44,14 +44,14 @@ class Distances:
             return
         points = self._coordinates(self.points[unsure])
         cells = np.ravel_multi_index(tuple(points.T // cell_side), self._target.shape)
-        _, first, cell_of = np.unique(cells, return_index=True, return_inverse=True)
+        _, cell_of, counts = np.unique(cells, return_inverse=True, return_counts=True)
         targets, tree = self._tree
-        delegates = points[first]
-        nearest = targets[tree.query(delegates * self._spacing)[1]]
-        measured = _length(delegates - nearest, self._spacing)
-        low = measured[cell_of] - _length(points - delegates[cell_of], self._spacing)
-        self.low[unsure] = np.maximum(self.low[unsure], low)
-        self.high[unsure] = np.minimum(self.high[unsure], _length(points - nearest[cell_of], self._spacing))
+        centres = np.column_stack([np.bincount(cell_of, axis) / counts for axis in points.T])
+        nearest = targets[tree.query(centres * self._spacing)[1]]
+        measured = _length(centres - nearest, self._spacing)
+        low = measured[cell_of] - _length(points - centres[cell_of], self._spacing)
+        high = np.minimum(self.high[unsure], _length(points - nearest[cell_of], self._spacing))
+        self.low[unsure], self.high[unsure] = np.clip(low, self.low[unsure], high), high
 
     def within(self, tolerance: float) -> np.ndarray:
         """Whether each point is at most `tolerance` away."""
@@ -62,7 +62,7 @@ class Distances:
     @cached_property
     def _tree(self) -> tuple[np.ndarray, KDTree]:
         targets = self._coordinates(np.flatnonzero(self._target))
-        return targets, KDTree(targets * self._spacing, leafsize=32, balanced_tree=False)
+        return targets, KDTree(targets * self._spacing, leafsize=64, compact_nodes=False, balanced_tree=False)
 
     def _coordinates(self, points: np.ndarray) -> np.ndarray:
         return np.column_stack(np.unravel_index(points, self._target.shape))

@@ -1,5 +1,6 @@
 """The two ways in which BraTS has measured the distance between two masks, neither of them empty."""
 
+from bisect import bisect_left
 from functools import lru_cache
 
 import numpy as np
@@ -38,25 +39,24 @@ class SurfaceElements:
 
     def hausdorff(self, percentile: float) -> float:
         """The larger of the two directions' percentiles, each weighted by area."""
-        return max(
-            _percentile_by_area(direction, areas, percentile)
-            for direction, areas in zip(self.directions, self.areas, strict=True)
-        )
+        totals = [areas.sum() for areas in self.areas]
+
+        def pick(distances: np.ndarray) -> np.ndarray:
+            sides = list(zip(np.split(distances, [len(self.areas[0])]), self.areas, totals, strict=True))
+
+            def covered(most: float) -> float:
+                return min((areas * (side <= most)).sum() / total for side, areas, total in sides)
+
+            steps = np.unique(distances)  # with bisection, much quicker than sorting the areas along
+            return steps[[bisect_left(steps, percentile / 100, key=covered)]]
+
+        return float(ranked(self.directions, pick)[0])
 
     def dice(self, tolerance: float) -> float:
         """The share of both surfaces' area that is within `tolerance` of the other surface."""
         areas = np.concatenate(self.areas)
         close = np.concatenate([direction.within(tolerance) for direction in self.directions])
         return float(areas[close].sum() / areas.sum())
-
-
-def _percentile_by_area(direction: Distances, areas: np.ndarray, percentile: float) -> float:
-    def pick(distances: np.ndarray) -> np.ndarray:
-        order = np.argsort(distances)
-        covered = np.cumsum(areas[order])
-        return distances[order[np.searchsorted(covered / covered[-1], [percentile / 100])]]
-
-    return float(ranked([direction], pick)[0])
 
 
 def _framed(truth: np.ndarray, prediction: np.ndarray) -> list[np.ndarray]:

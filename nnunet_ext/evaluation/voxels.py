@@ -51,9 +51,10 @@ def _box_of(mask: np.ndarray) -> Box | None:
     if mask.strides[0] < mask.strides[2]:  # as nibabel loads it
         box = _box_of(mask.T)
         return box and box[::-1]
-    slices = np.flatnonzero(mask.any(axis=(1, 2)))
+    filled = mask.astype(bool, copy=False)
+    slices = np.flatnonzero(filled.any(axis=(1, 2)))
     if not slices.size:
         return None
-    plane = mask[slices[0] : slices[-1] + 1].any(axis=0)
+    plane = filled[slices[0] : slices[-1] + 1].any(axis=0)
     spans = (slices, np.flatnonzero(plane.any(axis=1)), np.flatnonzero(plane.any(axis=0)))
     return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans)

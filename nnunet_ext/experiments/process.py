@@ -1,0 +1,72 @@
+"""One attempt at a job: a child process with a log, and a lock so that no two work on the same job."""
+
+import os
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dataset_conversion.errors import InputError
+from nnunet_ext.experiments.jobs import Job
+from nnunet_ext.experiments.logs import note_end, note_start
+
+STOP_SECONDS = 90  # for a trainer to finish its step and save
+
+
+class Attempt:
+    def __init__(self, job: Job, device: str, environment: Mapping[str, str]) -> None:
+        self.job = job
+        job.log.parent.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(Path(f"{job.log}.lock"), timeout=0)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise InputError(f"Another `nnunet-ext run` is working on it. See {job.log}.") from None
+        command = job.command(device)
+        note_start(job.log, shlex.join(command))
+        with job.log.open("ab") as log:
+            # In a session of its own, Ctrl-C does not reach a trainer before it can save.
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                env={**os.environ, "PYTHONUNBUFFERED": "1", **environment},
+                start_new_session=True,
+            )
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def ask_to_stop(self) -> None:
+        self._process.terminate()
+
+    def close(self) -> None:
+        """End the process and any workers that it left behind, and free the job."""
+        if not self._lock.is_locked:
+            return
+        self._process.kill()
+        if hasattr(os, "killpg"):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        note_end(self.job.log, self._process.wait())
+        self._lock.release()
+
+
+def stop(attempts: Iterable[Attempt]) -> None:
+    """Let the trainers save a checkpoint, then end them. An interrupt cuts the wait short."""
+    attempts = list(attempts)
+    deadline = time.monotonic() + STOP_SECONDS
+    try:
+        for attempt in attempts:
+            attempt.ask_to_stop()
+        while any(attempt.is_running() for attempt in attempts) and time.monotonic() < deadline:
+            time.sleep(0.1)
+    finally:
+        for attempt in attempts:
+            attempt.close()
