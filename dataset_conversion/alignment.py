@@ -1,22 +1,23 @@
 """Bring all of a case's files onto one grid without changing a value, or refuse."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from dataset_conversion.cases import ImageFile
 from dataset_conversion.errors import InputError
-from dataset_conversion.geometry import UNCHANGED, Reorientation, reorientation
+from dataset_conversion.geometry import UNCHANGED, Grid, Reorientation, reorientation
 from dataset_conversion.images import Volume
 
 REORIENTED = "reoriented, without loss, to the grid of the case's images"
 HEADER_COPIED = "given the header of the case's images"
 
 
-def reference_of(images: Sequence[Volume]) -> Volume:
+def majority(grids: Mapping[ImageFile, Grid]) -> ImageFile:
     """The first image on the grid that most of them share, so that the odd one out gets the blame."""
     return max(
-        images, key=lambda one: sum(reorientation(other.grid, one.grid) == UNCHANGED for other in images)
+        grids, key=lambda one: sum(reorientation(grid, grids[one]) == UNCHANGED for grid in grids.values())
     )
 
 

@@ -3,17 +3,28 @@
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from dataset_conversion.alignment import REORIENTED, align, reference_of
+from dataset_conversion.alignment import REORIENTED, align, majority
 from dataset_conversion.cases import Case, ImageFile
 from dataset_conversion.errors import InputError
 from dataset_conversion.fingerprints import fingerprints
-from dataset_conversion.images import Volume, as_mask, mask_values, read_volume, relabel, write_volume
+from dataset_conversion.images import (
+    Volume,
+    as_mask,
+    mask_values,
+    read_grid,
+    read_volume,
+    relabel,
+    write_volume,
+)
 from dataset_conversion.labels import SCHEMES, LabelScheme, translation
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -58,54 +69,66 @@ class Converted:
 
 def convert_case(job: Job, folder: Path | None) -> Converted:
     """Check a case, and write it to `folder` unless that is None. The error names all of its faulty files."""
-    case, problems, changes = job.case, [], []
+    case = job.case
+    problems: list[str] = []
+    changes: dict[Path, str] = {}
+    prints: set[str] = set()
 
-    def attempt(step: Callable[[], Volume]) -> Volume | None:
+    def attempt(step: Callable[..., Result], *arguments: object, **options: object) -> Result | None:
         try:
-            return step()
+            return step(*arguments, **options)
         except InputError as error:
             problems.append(str(error))
             return None
 
-    def aligned(volume: Volume) -> Volume:
-        moved, change = align(volume, reference, job.copy_header)
-        if change:
-            changes.append(f"{volume.path.name} was {change}")
+    def aligned(volume: Volume | None) -> Volume | None:
+        moved, change = (volume and reference and attempt(align, volume, reference, job.copy_header)) or (
+            None,
+            None,
+        )
+        if moved and change:
+            changes[moved.path] = change
         return moved
 
-    read = cache(read_volume)  # once for a 4D file
-    images = [image for file in case.images.values() if (image := attempt(partial(_read_image, file, read)))]
-    label = (
-        attempt(partial(_read_mask, case.label, job.source_scheme))
-        if case.label and job.source_scheme
-        else None
-    )
-    brain = attempt(partial(_read_mask, case.brain_mask, SCHEMES["egd"])) if case.brain_mask else None
-    if images:
-        reference = reference_of(images)
-        images = [moved for image in images if (moved := attempt(partial(aligned, image)))]
-        brain = attempt(partial(aligned, brain)) if brain else None
-        placed = attempt(partial(aligned, label)) if label else None
-    if problems:
+    def convert_image(file: ImageFile, name: str) -> None:
+        # One image at a time, so that the next reuses its memory: fresh pages cost half as much as unpacking.
+        if image := aligned(reference if file == central else attempt(_read_image, file, read_frames)):
+            prints.update(fingerprints(image))
+            if folder:
+                _save(
+                    image.with_voxels(np.where(brain.stored, image.voxels, 0)) if brain else image,
+                    folder / name,
+                )
+
+    read_frames = cache(read_volume)
+    grids = {
+        file: grid
+        for file in case.images.values()
+        if (grid := attempt(read_grid, file.path, frames=file.frames))
+    }
+    central = majority(grids) if grids else None
+    reference = attempt(_read_image, central, read_frames) if central else None
+    brain = aligned(attempt(_read_mask, case.brain_mask, SCHEMES["egd"])) if case.brain_mask else None
+    for file, name in zip(case.images.values(), job.image_names, strict=True):
+        convert_image(file, name)
+    label = attempt(_read_mask, case.label, job.source_scheme) if case.label else None
+    placed = aligned(label)
+    if problems or not reference:
         raise InputError(" ".join(dict.fromkeys(problems)))
 
-    prints = sorted(set().union(*map(fingerprints, images)))
     values = mask_values(placed) if placed else []
-    if folder:
-        for image, name in zip(images, job.image_names, strict=True):
-            _save(
-                image.with_voxels(np.where(brain.stored, image.voxels, 0)) if brain else image, folder / name
-            )
-        if placed and job.source_scheme:
-            numbers = translation(job.source_scheme, job.dataset_scheme)
-            _save(relabel(placed, {value: numbers[value] for value in values}), folder / job.label_name)
-    home = label if label and f"{label.path.name} was {REORIENTED}" in changes else reference
-    return Converted(job, prints, values, home.header.binaryblock.hex(), changes)
+    if folder and placed and job.source_scheme:
+        numbers = translation(job.source_scheme, job.dataset_scheme)
+        _save(relabel(placed, {value: numbers[value] for value in values}), folder / job.label_name)
+    home = label if label and changes.get(label.path) == REORIENTED else reference
+    told = [f"{path.name} was {change}" for path, change in changes.items()]
+    return Converted(job, sorted(prints), values, home.header.binaryblock.hex(), told)
 
 
-def _read_image(file: ImageFile, read: Callable[..., Volume]) -> Volume:
-    volume = read(file.path, frames=file.frames)
-    return _with_exact_zero(volume.frame(file.frame) if file.frames > 1 else volume)
+def _read_image(file: ImageFile, read_frames: Callable[..., Volume]) -> Volume:
+    if file.frames == 1:
+        return _with_exact_zero(read_volume(file.path))
+    return _with_exact_zero(read_frames(file.path, frames=file.frames).frame(file.frame))
 
 
 def _read_mask(path: Path, scheme: LabelScheme) -> Volume:

@@ -85,7 +85,8 @@ def _from_folders(listing: Listing, choices: Choices, findings: Findings) -> dic
         for source in sources:
             if identity := source.identify_folder(folder.name):
                 _candidate(candidates, identity, source)
-    return candidates
+    # A label that nobody asked for does not make a case.
+    return {name: one for name, one in candidates.items() if one.claims or list(one.declined) != [LABEL]}
 
 
 def _build(candidate: _Candidate, choices: Choices, skipped: dict[Path, str]) -> Case:
@@ -130,7 +131,7 @@ def _choose(claims: list[Claim], skipped: dict[Path, str]) -> Claim:
     chosen = paths[0] if len(paths) == 1 else _one_of_duplicates(paths, rivals[0].file.frames)
     for claim in claims:
         if claim.file.path != chosen and not claim.unfinished:
-            skipped[claim.file.path] = "duplicate" if claim.rank == top else "replaced by a corrected file"
+            skipped[claim.file.path] = "duplicate" if claim.rank == top else "replaced by a better file"
     return finished[chosen]
 
 
@@ -161,8 +162,9 @@ def _require_cases_in(
     """Refuse a folder that adds nothing, or a pooled dataset would quietly lack a source."""
     claimed = {claim.file.path for candidate in candidates.values() for claim in candidate.claims}
     fruitful = {folder for path in claimed for folder in path.parents}
+    scans = {scan.path for scan in listing.scans}
     for root in roots:
-        if root in tables or root in fruitful or (root.is_file() and candidates):
+        if root in tables or root in fruitful or (root in scans and candidates):
             continue
         example = next((scan.path for scan in listing.scans if root in (scan.path, *scan.path.parents)), None)
         seen = f"its NIfTI files, such as {example}, are not usable" if example else "it holds no NIfTI files"

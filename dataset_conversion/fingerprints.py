@@ -6,19 +6,19 @@ import xxhash
 from dataset_conversion.geometry import UNCHANGED, bounding_box, to_lps
 from dataset_conversion.images import Volume
 
+_SAMPLES_PER_SIDE = 40
+
 
 def fingerprints(volume: Volume) -> set[str]:
-    """Hashes of the image without its empty margin. An image of one value has none: it is nobody's.
+    """Hashes of an even sample of the voxels inside the empty margin. An image of one value has none.
 
     One is in anatomical order, for reoriented copies, and one as stored, for copies with a falsified header.
     """
-    background = volume.stored.flat[0]
-    stored = volume.stored[bounding_box(volume.stored, background)]
-    if not stored.size or stored.min() == stored.max():
-        return set()
-    values = volume.scale(stored)
-    return {_digest(turn.apply(values)) for turn in {UNCHANGED, to_lps(volume.grid)}}
-
-
-def _digest(values: np.ndarray) -> str:
-    return xxhash.xxh3_128_hexdigest(np.ascontiguousarray(values, np.float32).data, seed=values.shape[0])
+    inside = volume.stored[bounding_box(volume.stored, background=volume.stored[0, 0, 0])]
+    step = max(1, min(inside.shape) // _SAMPLES_PER_SIDE)
+    digests = set()
+    for turn in {UNCHANGED, to_lps(volume.grid)}:
+        sample = np.ascontiguousarray(volume.scale(turn.apply(inside)[::step, ::step, ::step]), np.float32)
+        if sample.size and sample.min() < sample.max():
+            digests.add(xxhash.xxh3_128_hexdigest(sample.data, seed=sample.shape[0]))
+    return digests

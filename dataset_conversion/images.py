@@ -7,12 +7,14 @@ here: SimpleITK turns NaN into 0 and accepts a file that is cut off, both withou
 import math
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import deflate
 import numpy as np
 import SimpleITK as sitk
 from isal import igzip, isal_zlib
@@ -31,6 +33,13 @@ _HEADER_BYTES = 348
 _VOXEL_OFFSET = 352
 _MAX_EXTRA_BYTES = 2**26  # header extensions, or padding after the voxels
 _LABEL_TOLERANCE = 0.01
+_DAMAGE: tuple[Any, ...] = (
+    EOFError,
+    igzip.BadGzipFile,
+    isal_zlib.error,
+    deflate.DeflateError,
+    HeaderDataError,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,18 +81,14 @@ class Volume:
 
 def read_volume(path: Path, *, frames: int = 1) -> Volume:
     """Read a .nii or .nii.gz file, which must be whole, free of NaN, and 3D (or 4D with so many `frames`)."""
-    try:
-        with path.open("rb") as file:
-            gzipped = file.read(2) == b"\x1f\x8b"
-            file.seek(0)
-            stream = igzip.open(file) if gzipped else file
-            header = _read_header(stream, path, frames)
-            stored = _read_voxels(stream, header, path)
+    with _opened(path) as stream:
+        header = _read_header(stream, path, frames)
         slope, intercept = header.get_slope_inter()
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error, HeaderDataError) as error:
-        raise InputError(f"{path} is cut off or damaged ({error}). Download or copy it again.") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
+        gzipped = isinstance(stream, igzip.IGzipFile)
+        data = _inflate_at_once(path, header) if gzipped else None
+        data = data or _read_rest(stream, header, path)
+    stored = np.frombuffer(data, header.get_data_dtype())
+    stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
     if stored.dtype.kind == "f" and not (np.isfinite(stored.min()) and np.isfinite(stored.max())):
         count = np.count_nonzero(~np.isfinite(stored))
         raise InputError(f"{path} holds NaN or infinity in {count} voxels. Replace them, usually by 0.")
@@ -91,6 +96,12 @@ def read_volume(path: Path, *, frames: int = 1) -> Volume:
     stored = stored.reshape(shape[2::-1] if frames == 1 else (frames, *shape[2::-1]))
     grid = grid_of(header, path)
     return Volume(path, header, grid, stored, slope or 1.0, intercept or 0.0, gzipped and len(shape) == 3)
+
+
+def read_grid(path: Path, *, frames: int = 1) -> Grid:
+    """A file's grid, from its header alone."""
+    with _opened(path) as stream:
+        return grid_of(_read_header(stream, path, frames), path)
 
 
 def as_mask(volume: Volume, scheme: LabelScheme, remedy: str = NAME_THE_SCHEME) -> Volume:
@@ -179,6 +190,18 @@ def _spatial(header: Nifti1Header) -> Nifti1Header:
     return copy
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    """The file's bytes, unpacked if they are gzip whatever the name says, with faults as `InputError`."""
+    try:
+        with path.open("rb") as file:
+            yield igzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    except _DAMAGE as error:
+        raise InputError(f"{path} is cut off or damaged ({error}). Download or copy it again.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
+
+
 def _read_header(stream: BinaryIO, path: Path, frames: int) -> Nifti1Header:
     block = stream.read(_HEADER_BYTES)
     if not block.endswith(b"n+1\0") or len(block) < _HEADER_BYTES:
@@ -205,14 +228,29 @@ def _read_header(stream: BinaryIO, path: Path, frames: int) -> Nifti1Header:
     return header
 
 
-def _read_voxels(stream: BinaryIO, header: Nifti1Header, path: Path) -> np.ndarray:
+def _voxel_bytes(header: Nifti1Header) -> int:
+    return math.prod(header.get_data_shape()) * header.get_data_dtype().itemsize
+
+
+def _inflate_at_once(path: Path, header: Nifti1Header) -> memoryview | None:
+    """The voxels of the usual .nii.gz, one gzip member of just the right length, faster than by streaming."""
+    total = header.get_data_offset() + _voxel_bytes(header)
+    if path.stat().st_size > total + _MAX_EXTRA_BYTES:
+        return None
+    packed = path.read_bytes()
+    if int.from_bytes(packed[-4:], "little") != total:  # gzip ends with the length of its contents
+        return None
+    data = memoryview(deflate.gzip_decompress(packed, total))
+    return data[header.get_data_offset() :] if len(data) == total else None
+
+
+def _read_rest(stream: BinaryIO, header: Nifti1Header, path: Path) -> memoryview:
     stream.read(header.get_data_offset() - _HEADER_BYTES)
-    dtype = header.get_data_dtype()
-    expected = math.prod(header.get_data_shape()) * dtype.itemsize
+    expected = _voxel_bytes(header)
     data = stream.read(expected)
     if len(data) < expected:
         raise EOFError(f"it has {len(data):,} of {expected:,} bytes of voxels")
     # gzip checks its checksum only at the end of the stream.
     if stream.read(1) and len(stream.read(_MAX_EXTRA_BYTES)) == _MAX_EXTRA_BYTES:
         raise InputError(f"{path} holds far more data than its header says. Download or export it again.")
-    return np.frombuffer(data, dtype).astype(dtype.newbyteorder("="), copy=False)
+    return memoryview(data)

@@ -1,5 +1,6 @@
 """What each number in a mask means. Conversion, restoring, scoring and plots all read it from here."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -138,9 +139,7 @@ def dataset_labels(scheme: LabelScheme) -> dict[str, Any]:
 
 def scheme_of_dataset(dataset_json: Mapping[str, Any]) -> LabelScheme:
     """The scheme of the masks and predictions of a dataset that `convert` wrote."""
-    extras = ([], [Tissue.CAVITY], [Tissue.CYST], [Tissue.CAVITY, Tissue.CYST], [Tissue.TUMOUR])
-    for extra in extras:
-        scheme = common_scheme([LabelScheme("", dict(enumerate(extra)))])
+    for scheme in map(common_scheme, itertools.product(SCHEMES.values(), repeat=2)):
         if all(dataset_json.get(key) == value for key, value in dataset_labels(scheme).items()):
             return scheme
     raise InputError(

@@ -92,5 +92,7 @@ def _add_file(listing: Listing, path: Path, meant: Path) -> None:
     stem, is_nifti = NIFTI_SUFFIX.subn("", _COPY_MARK.sub("", name))
     if is_nifti:
         listing.scans.append(Scan(path, stem, meant.parent, bool(unfinished)))
+    elif _ARCHIVE.search(name):
+        listing.skipped[path] = "an archive; unpack it if it holds more cases"
     else:
         listing.others.append(path)

@@ -40,6 +40,8 @@ class Mappings:
     """BraTS cases that come from a collection's hospital, with no ID in that collection."""
     renamed: set[str] = field(default_factory=set)
     """The BraTS 2021 cases whose 2023 name is known."""
+    listed: set[Identity] = field(default_factory=set)
+    """The cases of BraTS 2018 to 2021 in tables that are meant to hold them all."""
 
 
 def read_mappings(paths: Sequence[Path]) -> Mappings:
@@ -78,6 +80,10 @@ def _add_row(mappings: Mappings, row: Row, path: Path) -> None:
                 f"{path}, row {row.number}: {text!r} is no known ID. Use the table as published."
             )
     mappings.rows.append(list(identities.values()))
+    if "ucsf" not in cells:
+        mappings.listed |= {
+            identities[year] for year in ("2018", "2019", "2020", "2021") if year in identities
+        }
     if "2021" in identities:
         if collection in _ADDITIONAL:
             mappings.additional[identities["2021"]] = _ADDITIONAL[collection]

@@ -30,7 +30,7 @@ class Partition:
     test: set[str]
     left_out: dict[str, str]
     at_risk: dict[str, str]
-    """Cases that would be left out, but for nnU-Net's own folds."""
+    """Cases that are kept although their patient is not known for sure."""
     folds: list[Split]
 
 
@@ -38,7 +38,9 @@ def partition(cases: Sequence[Converted], mappings: Mappings, protocol: Protocol
     labelled = {one.case.name: one for one in cases if one.case.label}
     prints = {one.case.name: one.fingerprints for one in cases}
     patients = link_patients([one.case.identity for one in cases], labelled, mappings, prints)
-    at_risk, left_out = (patients.doubtful, {}) if protocol.keeps_every_case else ({}, patients.doubtful)
+    left_out = {} if protocol.keeps_every_case else patients.doubtful
+    unlisted = dict.fromkeys(patients.unlisted, "missing from the --mapping tables; are they complete?")
+    at_risk = {name: why for name, why in (unlisted | patients.doubtful).items() if name not in left_out}
     members = [
         Member(name, patients.of_case[name], one.case.source, one.has_et)
         for name, one in labelled.items()

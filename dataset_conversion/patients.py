@@ -51,10 +51,12 @@ class Patients:
     of_case: dict[str, str]
     doubtful: dict[str, str]
     """Cases that may be the patient of another case without any table saying which, and why."""
+    unlisted: list[str]
+    """Cases that are missing from a table which, as published, lists their whole edition of BraTS."""
 
 
 def require_tables(labelled: Iterable[Identity], mappings: Mappings, allow_doubt: bool) -> None:
-    """Refuse to pool sources that are known to share patients, without the tables that say which."""
+    """Refuse to pool sources that share patients without the tables that say which."""
     sources: dict[str, str] = {}
     for identity in labelled:
         for known in _published(identity):
@@ -131,7 +133,10 @@ def link_patients(
             doubtful[case.name] = (
                 f"in {collection}_Additional, so perhaps a {collection} patient; no table tells"
             )
-    return Patients({case.name: names[group(case)] for case in cases}, doubtful)
+    editions = {one.source for one in mappings.listed}
+    unlisted = [case.name for case in cases if case.source in editions and case not in mappings.listed]
+    of_case = {case.name: names[group(case)] for case in cases}
+    return Patients(of_case, doubtful, [name for name in unlisted if name in labelled])
 
 
 def _published(identity: Identity) -> list[Identity]:

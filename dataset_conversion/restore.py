@@ -148,9 +148,7 @@ def _archives(
 ) -> dict[str, list[_Prediction]]:
     """The masks for each challenge, by the name of their zip file."""
     if scheme == _WHOLE_TUMOUR:
-        raise InputError(
-            "BraTS scores TC and ET, and this dataset has only the whole tumour. Leave --submission out."
-        )
+        raise InputError("BraTS scores TC and ET, which this dataset lacks. Leave --submission out.")
     archives: dict[str, list[_Prediction]] = {}
     for one in found:
         identity = identify(one.case)

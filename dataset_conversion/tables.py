@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,7 +77,9 @@ def read_table(
             rows += _rows_under_header(path, sheet, column_for, is_header)
             if rows and not is_workbook:
                 break
-    except (csv.Error, zipfile.BadZipFile, ParseError, KeyError) as error:
+    except InputError:
+        raise
+    except (csv.Error, zipfile.BadZipFile, zlib.error, ParseError, KeyError, ValueError) as error:
         raise InputError(f"{path} is damaged or no table ({error}). Save it again as CSV or XLSX.") from None
     except OSError as error:
         raise InputError(
@@ -146,5 +149,5 @@ def _rows_under_header(
 def _text(cell: object) -> str:
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
-    text = "" if cell is None else unguard(str(cell).strip())
+    text = "" if cell is None else unguard(str(cell).replace("\0", "").strip())
     return "" if text.casefold() in {"n/a", "#n/a", "na", "nan", "null", "none", "-"} else text

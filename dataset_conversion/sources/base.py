@@ -55,7 +55,7 @@ class Source(ABC):
 
     def claims(self, scan: Scan) -> list[Claim]:
         match = re.fullmatch(rf"(?:{self.id_pattern})[_-](?P<token>.+)", scan.stem, re.IGNORECASE)
-        token = match["token"].lower() if match else None
+        token = match["token"].lower() if match else ""
         if not match or token not in self.roles:
             return []
         return [self.refine(Claim(self.identity(match), self.roles[token], ImageFile(scan.path)), token)]
