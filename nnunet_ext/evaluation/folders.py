@@ -68,8 +68,8 @@ def pair_files(truth_dir: Path, prediction_dir: Path) -> tuple[dict[str, tuple[P
     truths, predictions = _masks_in(truth_dir), _masks_in(prediction_dir)
     if missing := [_case_of(path) for key, path in truths.items() if key not in predictions]:
         raise InputError(
-            f"{prediction_dir} has no prediction for {len(missing)} of the {len(truths)} cases in {truth_dir}: "
-            f"{listed(missing)}. Predict them, or give a folder with only the true masks to be scored."
+            f"{prediction_dir} has no prediction for {len(missing)} of the {len(truths)} cases in "
+            f"{truth_dir}: {listed(missing)}. Predict them, or give a folder with fewer true masks."
         )
     pairs = {_case_of(path): (path, predictions[key]) for key, path in truths.items()}
     return pairs, [_case_of(path) for key, path in predictions.items() if key not in truths]

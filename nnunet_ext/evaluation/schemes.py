@@ -25,8 +25,8 @@ def choose_scheme(
             scheme.tissues.get(value, tissue) != tissue for value, tissue in known.tissues.items()
         ):
             raise InputError(
-                f"By its dataset.json, {folder} holds {known.legend}, but {scheme.name} means {scheme.legend}. "
-                f"Give --labels {known.name} if both folders are in that scheme. Otherwise, "
+                f"By its dataset.json, {folder} holds {known.legend}, but {scheme.name} means "
+                f"{scheme.legend}. Give --labels {known.name} if both folders are in that scheme. Otherwise, "
                 "`nnunet-ext restore` gives predictions the labels of the original download."
             )
     return scheme

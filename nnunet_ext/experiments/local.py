@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 from dataset_conversion.errors import InputError
 from nnunet_ext.experiments.board import Board
-from nnunet_ext.experiments.jobs import Job
+from nnunet_ext.experiments.jobs import Job, Training
 from nnunet_ext.experiments.process import Attempt, stop
 
 _FREE_SHARE = 0.75  # of a GPU's memory; a display takes less than the rest
@@ -29,7 +29,8 @@ class ThisMachine:
 
     def run(self, jobs: Sequence[Job], board: Board) -> None:
         waiting = deque(jobs)
-        idle: deque[str | None] = deque(self._free_gpus() or [None])
+        gpus = self._free_gpus() if any(isinstance(job, Training) for job in jobs) else []
+        idle: deque[str | None] = deque(gpus or [None])
         running: dict[Attempt, str | None] = {}
         with _ending_as_interrupt():
             try:

@@ -86,6 +86,7 @@ def _check_trainers(names: Sequence[str], workload: Workload) -> None:
     from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
 
     from nnunet_ext.trainers import TRAINERS
+    from nnunet_ext.trainers.budgeted import BudgetedTrainer
 
     if not names:
         raise InputError("Name at least one trainer with --trainers. `nnunet-ext trainers` lists them.")
@@ -99,7 +100,7 @@ def _check_trainers(names: Sequence[str], workload: Workload) -> None:
             close = difflib.get_close_matches(name, [*TRAINERS, "nnUNetTrainer"], n=1)
             hint = f"Did you mean {close[0]}? " if close else ""
             raise InputError(f"Unknown trainer {name!r}. {hint}`nnunet-ext trainers` lists them.") from None
-        if workload.settings.has_budget and not issubclass(trainer, tuple(TRAINERS.values())):
+        if workload.settings.has_budget and not issubclass(trainer, BudgetedTrainer):
             raise InputError(
                 f"{name} would ignore the budget in {workload.plans}, and train for its own full length. "
                 "Use BaselineUNetTrainer: it is stock nnU-Net that keeps to the budget."

@@ -119,8 +119,8 @@ class _Task:
         if self._job.is_done():
             return
         # nnU-Net sizes its pool of workers by the node's cores, not by the job's.
-        workers = os.environ.get("nnUNet_n_proc_DA") or os.environ.get("SLURM_CPUS_PER_TASK", "1")  # noqa: SIM112
-        # Some clusters send the warning to every process, and it would kill a trainer that does not ignore it.
+        workers = os.environ.get("nnUNet_n_proc_DA") or os.environ.get("SLURM_CPUS_PER_TASK", "1")
+        # Some clusters send the warning to every process. The trainer inherits ignoring it, or would die.
         handler = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         try:
             self._attempts.append(attempt := Attempt(self._job, self._device, {"nnUNet_n_proc_DA": workers}))

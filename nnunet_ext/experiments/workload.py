@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,10 +33,14 @@ class Workload:
         self._preprocessed = store_root("nnUNet_preprocessed").absolute() / name
         self._results = store_root("nnUNet_results").absolute() / name
         self._folders = [self._preprocessed]
-        if os.environ.get("nnUNet_raw"):  # noqa: SIM112
+        if os.environ.get("nnUNet_raw"):
             self._folders.append(store_root("nnUNet_raw") / name)
         self._dataset_json = self._describe_dataset()
 
+        if Path(self.plans).name != self.plans:
+            raise InputError(
+                f"-p takes the name of a plans file in {self._preprocessed}, not the path {plans}."
+            )
         plans_file = self._preprocessed / f"{self.plans}.json"
         self._plans = _read_json(plans_file) if plans_file.exists() else {}
         if not self._plans and self.plans not in _PLANNERS:
@@ -69,8 +74,8 @@ class Workload:
         if not preprocessing.is_done():
             if owner is None:
                 raise InputError(
-                    f"The data of {self.plans}, {self._preprocessed / data}, is incomplete, and the plans that "
-                    f"it was derived from are gone. Run: nnUNetv2_plan_and_preprocess -d {self.id}"
+                    f"The data of {self.plans}, {self._preprocessed / data}, is incomplete, and the plans "
+                    f"that it was derived from are gone. Run: nnUNetv2_plan_and_preprocess -d {self.id}"
                 )
             jobs.append(preprocessing)
         if jobs:
@@ -93,20 +98,22 @@ class Workload:
 
     def fix_folds(self) -> None:
         """Write the folds now if they are missing. Left to nnU-Net, parallel jobs would race to do it."""
-        from nnunetv2.utilities.crossval_split import generate_crossval_split
-
         path, source = self._preprocessed / _SPLITS, self._first(_SPLITS)
         if source == path:
             return
+        if source:
+            shutil.copyfile(source, path)
+            return
+        from nnunetv2.utilities.crossval_split import generate_crossval_split
+
         ending = self._dataset_json["file_ending"]
         masks = (self._preprocessed / "gt_segmentations").glob(f"*{ending}")
         cases = sorted(mask.name.removesuffix(ending) for mask in masks)
-        if not source and len(cases) < _STOCK_FOLDS:
+        if len(cases) < _STOCK_FOLDS:
             raise InputError(
                 f"{len(cases)} cases are too few for {_STOCK_FOLDS} folds. Write your own {path}."
             )
-        splits = _read_json(source) if source else generate_crossval_split(cases, _STOCK_SEED, _STOCK_FOLDS)
-        path.write_text(json.dumps(splits, indent=4))
+        path.write_text(json.dumps(generate_crossval_split(cases, _STOCK_SEED, _STOCK_FOLDS), indent=4))
 
     def _training(self, trainer: str, fold: int, cases: Sequence[str]) -> Training:
         model = self._results / f"{trainer}__{self._plans.get('plans_name', self.plans)}__{CONFIGURATION}"
