@@ -12,7 +12,7 @@ _PAIRED_COLUMNS = ["difference", "low", "high", "p", "p_holm", "outcome"]
 
 
 def per_patient(scores: pd.DataFrame) -> pd.DataFrame:
-    """A row per model, run, region and patient. Scans of one patient are not independent, so they are averaged."""
+    """A row per model, run, region and patient. A patient's scans are not independent, so are averaged."""
     metrics = [metric for metric in METRICS if metric in scores]
     if scores["region"].nunique() > 1:
         keys = ["model", "kind", "run", "patient", "case"]

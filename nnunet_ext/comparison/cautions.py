@@ -23,62 +23,61 @@ def cautions(
         *_fairness(lineup, trained),
         *_folds(lineup, dataset, test),
         *_uncertainty(lineup, scores, trained),
-        *(
-            f"The FLOPs of {name} were not counted ({why})."
-            for name, why in trained["not_counted"].dropna().items()
-        ),
     ]
 
 
 def _leaks(dataset: Dataset, scores: pd.DataFrame) -> Iterator[str]:
-    leaked = sorted(scores.loc[scores["leaked"], "case"].unique())
-    if leaked:
-        names = listed(leaked, 5)
+    if leaked := sorted(scores.loc[scores["leaked"], "case"].unique()):
+        share = f"{len(leaked)} of {counted(scores['case'].nunique(), 'case')} ({listed(leaked, 5)})"
         without = "" if scores["leaked"].all() else " The subgroup table has the results without them."
         yield (
-            f"Patient leak: for {len(leaked)} of {counted(scores['case'].nunique(), 'case')} ({names}), the network "
-            f"was trained on the same patient, which flatters every model.{without} Folds by patient, the default "
-            "of nnunet-ext convert, prevent this."
+            f"Patient leak: for {share}, the network was trained on the same patient, which flatters every "
+            f"model.{without} Folds by patient, the default of nnunet-ext convert, prevent this."
         )
     if not dataset.knows_patients:
-        yield "The dataset has no cases.csv, so each case counts as one patient, and a leak of repeat scans cannot be seen."
+        yield (
+            "The dataset has no cases.csv, so each case counts as one patient, and a leak of repeat scans "
+            "cannot be seen."
+        )
 
 
 def _fairness(lineup: Lineup, trained: pd.DataFrame) -> Iterator[str]:
     if trained["budget"].nunique() > 1:
-        yield f"Unequal budgets, so a difference may come from training alone: {_by_value(trained['budget'])}."
+        yield f"Unequal budgets, which alone can make a difference: {_by_value(trained['budget'])}."
     elif len(trained) > 1 and trained["steps"].isna().any():
         yield "The runs' logs are missing, so their budgets may be unequal."
     batches = trained["batch"] + " patches of " + trained["patch"]
     if batches.nunique() > 1:
         yield f"A step is not the same amount of data for all: {_by_value(batches)}."
     mirroring = {
-        model.name: "with" if model.lead.settings.mirroring else "without" for model in lineup.models
+        model.name: "on" if all(fold.mirrored for fold in model.folds(lineup.folds)) else "off"
+        for model in lineup.models
     }
     if len(set(mirroring.values())) > 1:
         yield f"Only some models predict with mirroring: {_by_value(mirroring)}."
     if len(trained) > 1 and not lineup.baseline.is_stock:
         yield (
-            f"The baseline, {lineup.baseline.name}, is not stock nnU-Net. To compare with that, train "
-            "BaselineUNetTrainer or nnUNetTrainer."
+            f"The baseline, {lineup.baseline.name}, is not stock nnU-Net (BaselineUNetTrainer or "
+            "nnUNetTrainer)."
         )
 
 
 def _folds(lineup: Lineup, dataset: Dataset, test: bool) -> Iterator[str]:
+    compared = fold_words(lineup.folds)
     runs = [run for model in lineup.models for run in model.runs]
     started = {number for run in runs for number in (*run.folds, *run.unfinished)}
     lacking = {
         run.name: fold_words(list(started - run.folds.keys())) for run in runs if started - run.folds.keys()
     }
     if lacking:
-        yield f"Missing folds: {_by_value(lacking)}. Every model is judged on {fold_words(lineup.folds)} alone."
+        yield f"Missing folds: {_by_value(lacking)}. Every model is judged on {compared} alone."
     for run in lineup.left_out:
-        yield f"Left out: {run.name} has finished {fold_words(list(run.folds))}, not {fold_words(lineup.folds)}."
+        yield f"Left out: {run.name} has finished {fold_words(list(run.folds))}; this compares {compared}."
     validated = {case for fold in lineup.baseline.folds(lineup.folds) for case in fold.cases}
     if not test and len(validated) < len(dataset.training):
         yield (
             f"Not a full cross-validation: {len(validated):,} of {len(dataset.training):,} cases are scored, "
-            f"those of {fold_words(lineup.folds)}."
+            f"those of {compared}."
         )
 
 
@@ -88,18 +87,18 @@ def _uncertainty(lineup: Lineup, scores: pd.DataFrame, trained: pd.DataFrame) ->
     if single := [model.name for model in lineup.models if len(model.runs) == 1]:
         who = "Each model" if len(single) == len(trained) else ", ".join(single)
         yield (
-            f"{who} had one seed, so the intervals leave out the variance of training: they compare these trained "
-            "networks, and training again could change the outcome."
+            f"{who} had one seed, so the intervals leave out the variance of training: they compare these "
+            "trained networks, and training again could change the outcome."
         )
     if (patients := scores["patient"].nunique()) < _FEW_PATIENTS:
         yield (
-            f"With only {counted(patients, 'patient')}, a real difference or a rare failure is easily missed: "
-            "finding no difference does not show that the models are equal."
+            f"With only {counted(patients, 'patient')}, a real difference or a rare failure is easily "
+            "missed: finding no difference does not show that the models are equal."
         )
     if (steps := trained["steps"].max()) < _SHORT_TRAINING:
         yield (
-            f"Training was short: at most {steps:,.0f} steps, where nnU-Net's default is 250,000. The order of the "
-            "models can change with full training."
+            f"Training was short: at most {steps:,.0f} steps, where nnU-Net's default is 250,000. The order "
+            "of the models can change with full training."
         )
 
 

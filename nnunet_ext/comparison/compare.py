@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -32,7 +32,7 @@ from nnunet_ext.reporting.report import write_report
 @dataclass(frozen=True)
 class Comparison:
     report: Path  # report.html; the tables lie beside it
-    findings: Findings
+    findings: Findings = field(repr=False)
 
     @property
     def verdict(self) -> list[str]:
@@ -67,8 +67,8 @@ def compare(
     runs = find_runs(results, raw)
     if not any(run.folds for run in runs):
         raise InputError(
-            f"{results} has no fold that is trained and validated (fold_all does not count: it validates on its "
-            f"training cases). Train one with: nnunet-ext run {dataset} --trainers TRAINER"
+            f"{results} has no fold that is trained and validated (fold_all does not count: it validates on "
+            f"its training cases). Train one with: nnunet-ext run {dataset} --trainers TRAINER"
         )
     lineup = line_up(runs, baseline, models)
     folder = Path(out_dir or results / ("comparison_test" if test else "comparison"))
@@ -104,7 +104,7 @@ def _findings(
         tested=tested,
         statements=statements(summary, lineup, tested[0]),
         cautions=cautions(lineup, dataset, scores, spent, test),
-        methods=list(methods(lineup, scores, protocol, tested[0], test)),
+        methods=list(methods(lineup, scores, spent, protocol, tested[0], test)),
         scores=scores,
         patients=patients,
         summary=summary,

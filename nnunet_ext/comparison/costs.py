@@ -1,5 +1,6 @@
 """What each model cost, and how its training went."""
 
+import textwrap
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -30,7 +31,7 @@ def costs(
             "budget": model.budget(lineup.folds),
             "steps": _mean(fold.steps for fold in folds),
             "patch": "x".join(map(str, run.planned["patch_size"])),
-            "batch": str(run.settings.batch_size or run.planned["batch_size"]),
+            "batch": str(run.planned["batch_size"]),
             "device": ", ".join(sorted({fold.device or "unknown" for fold in folds})),
             "runs": len(model.runs),
             "not_counted": fault,
@@ -66,7 +67,7 @@ def _size(run: Run, dataset: Dataset, cache: Cache) -> tuple[int | None, int | N
         try:
             size = count_network(run, dataset.description)
         except Exception as error:  # anyone's trainer, perhaps not installed here: its scores still stand
-            return None, None, f"{type(error).__name__}: {str(error).partition(chr(10))[0][:80]}"
+            return None, None, textwrap.shorten(f"{type(error).__name__}: {error}", 110, placeholder=" ...")
         cache.put(*entry, size)
     return size[0], size[1], None
 

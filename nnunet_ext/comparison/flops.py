@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,7 +24,9 @@ def count_network(run: Run, dataset_json: Mapping[str, Any]) -> tuple[int, int]:
     configuration = plans.get_configuration(run.configuration)
     inputs = determine_num_input_channels(plans, configuration, dataset_json)
     outputs = plans.get_label_manager(dataset_json).num_segmentation_heads
-    with contextlib.redirect_stdout(io.StringIO()):  # the search tells every folder that it looks in
+    # The search tells every folder that it looks in, and imports trainers that have warnings of their own.
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         trainer = recursive_find_trainer_class_by_name(run.trainer)
     # Not built on the meta device: constructors may read the values of the tensors that they make.
     network = trainer.build_network_architecture(

@@ -63,7 +63,8 @@ def line_up(runs: Sequence[Run], baseline: str | None, only: Sequence[str]) -> L
     if not folds:
         finished = "; ".join(f"{model.name} has {fold_words(list(model.lead.folds))}" for model in paired)
         raise InputError(
-            f"No fold is finished for every model: {finished}. Train the missing folds, or choose with --model."
+            f"No fold is finished for every model: {finished}. Train the missing folds, or choose "
+            "with --model."
         )
     complete = [replace(m, runs=tuple(run for run in m.runs if folds <= run.folds.keys())) for m in paired]
     used = [run for model in complete for run in model.runs]
@@ -89,7 +90,8 @@ def _pool(runs: Sequence[Run]) -> list[Model]:
     for group in groups.values():
         run = group[0]
         rivals = [other[0] for other in groups.values() if other[0].trainer == run.trainer]
-        details = [run.plans_name] if len({rival.plans_name for rival in rivals}) > 1 else []
+        plans = "/".join(member.plans_name for member in group)
+        details = [plans] if len({rival.plans_name for rival in rivals}) > 1 else []
         details += [run.configuration] if len({rival.configuration for rival in rivals}) > 1 else []
         models.append(
             Model(f"{run.trainer} ({', '.join(details)})" if details else run.trainer, tuple(group))

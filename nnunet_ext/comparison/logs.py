@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -47,7 +49,9 @@ def read_log(fold_folder: Path) -> Log:
         elif line.startswith("predicting "):
             predictions.append(time)
         elif line == "Validation complete" and predictions:
-            seconds_per_case = (time - predictions[0]).total_seconds() / len(predictions)
+            # What follows the last start also holds the export and nnU-Net's own scoring.
+            starts = predictions if len(predictions) > 1 else [*predictions, time]
+            seconds_per_case = median((end - start).total_seconds() for start, end in pairwise(starts))
             predictions = []
     return Log(epochs, seconds_per_case)
 

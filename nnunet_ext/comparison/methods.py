@@ -22,48 +22,52 @@ def scope(lineup: Lineup, scores: pd.DataFrame, protocol: Protocol, test: bool) 
 
 
 def methods(
-    lineup: Lineup, scores: pd.DataFrame, protocol: Protocol, metric: str, test: bool
+    lineup: Lineup, scores: pd.DataFrame, costs: pd.DataFrame, protocol: Protocol, metric: str, test: bool
 ) -> Iterator[str]:
-    predicted = (
-        "by the ensemble of the folds' networks" if test else "by the network of the fold that left it out"
-    )
-    yield f"Each case was predicted whole, {predicted}, and every row is scored on the same cases. {protocol.convention}"
+    by = "the ensemble of the folds' networks" if test else "the network of the fold that left it out"
+    yield f"Each case was predicted whole, by {by}. All rows have the same cases. {protocol.convention}"
     yield (
-        "The patient is the unit: scores are averaged over a patient's scans and over seeds before any statistic. "
-        f"The verdict rests on {METRICS[metric].label}. Intervals are 95% symmetric bootstrap-t intervals of the mean "
-        f"paired difference ({RESAMPLES:,} resamples of patients, at least {MIN_PATIENTS} of them), never narrower "
-        "than Student's. With several seeds they are widened by Welch's interval for the seeds' means. Folds share "
-        "training data, which no such interval accounts for."
+        "The patient is the unit: scores are averaged over a patient's scans and over seeds before any "
+        f"statistic. The verdict rests on {METRICS[metric].label}. Intervals are 95% bootstrap-t intervals "
+        f"of the mean paired difference, from {RESAMPLES:,} resamples of at least {MIN_PATIENTS} patients; "
+        "each end lies between Student's and the most extreme difference. With several seeds, Welch's "
+        "interval for the seeds' means is added in quadrature. The intervals are not corrected for their "
+        "number, and hold the training data fixed."
     )
     yield (
-        "Tests are two-sided Wilcoxon signed-rank tests without zero differences. Holm's correction runs over all "
-        "models and regions of a metric, once for the trained models and once for the rows derived from them. "
-        f"Better and worse need a corrected p under {ALPHA} and an interval that excludes zero on the same side; "
-        "with the first but not the second, the outcome is inconclusive."
+        "Tests are two-sided Wilcoxon signed-rank tests without zero differences. Holm's correction runs "
+        "over all models and regions of a metric, once for the trained models and once for the rows derived "
+        f"from them. Better and worse need a corrected p under {ALPHA} and an interval that excludes zero on "
+        "the same side; with the first but not the second, the outcome is inconclusive."
     )
-    if THRESHOLD in scores:
-        fitted = scores.dropna(subset=THRESHOLD).groupby("model", sort=False)[THRESHOLD].unique()
-        used = "; ".join(
-            f"{name}: {', '.join(f'{t:g}' for t in sorted(values))}" for name, values in fitted.items()
-        )
-        yield (
-            "The tiny-ET rule relabels a predicted ET under a threshold as non-enhancing core. Each threshold was "
-            f"fitted on the validation cases of {'all folds' if test else 'the other folds only'}. In mm³ (0 is off), {used}."
-        )
-    else:
-        yield "The tiny-ET rule is not shown: it needs the regions ET and TC, and other folds to be fitted on."
+    yield _et_rule(scores, test)
     if (scores["kind"] == ENSEMBLE).any():
         yield (
             "An ensemble is the mean of two models' probabilities. All pairs are shown for up to "
-            f"{MOST_MODELS_FOR_ALL_PAIRS} models, and beyond that the pairs with the first. Picking the best of many "
-            "rows flatters it: confirm such a choice on held-out cases."
+            f"{MOST_MODELS_FOR_ALL_PAIRS} models, and beyond that the pairs with the first. Picking the best "
+            "of many rows flatters it: confirm such a choice on held-out cases."
         )
     unsaved = [model.name for model in lineup.models if not saved_probabilities(model, lineup.folds)]
     if unsaved and len(lineup.models) > 1:
         yield f"In no ensemble, for lack of saved probabilities (nnU-Net's --npz): {', '.join(unsaved)}."
     yield (
-        "FLOPs count convolutions and matrix products of one pass, at two per multiply-add. Seconds per case are "
-        "those of the folds' final validation, with mirroring if it was on, and export. A stock trainer's training "
-        "time is the sum of its logged epochs."
+        "FLOPs count the convolutions and matrix products of one pass, at two per multiply-add. Seconds per "
+        "case are the median from one prediction to the next in a fold's final validation, with mirroring if "
+        "it was on. A stock trainer's training time is the sum of its logged epochs, which includes their "
+        "validation on patches."
     )
+    for row in costs.dropna(subset="not_counted").itertuples():
+        yield f"The FLOPs of {row.model} were not counted. {row.not_counted}"
     yield "Results folders: " + "; ".join(run.name for model in lineup.models for run in model.runs) + "."
+
+
+def _et_rule(scores: pd.DataFrame, test: bool) -> str:
+    if THRESHOLD not in scores:
+        return "The tiny-ET rule is not shown: it needs the regions ET and TC, and other folds to fit it on."
+    fitted = scores.dropna(subset=THRESHOLD).groupby("model", sort=False)[THRESHOLD].unique()
+    used = "; ".join(f"{' or '.join(f'{t:g}' for t in sorted(ts))} for {name}" for name, ts in fitted.items())
+    return (
+        "The tiny-ET rule relabels a predicted ET under a threshold as non-enhancing core. Each threshold "
+        f"was fitted on the validation cases of {'all folds' if test else 'the other folds only'}. In mm³, "
+        f"where 0 is off: {used}."
+    )

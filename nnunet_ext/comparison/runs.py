@@ -25,6 +25,7 @@ class Fold:
     training_seconds: float | None
     seconds_per_case: float | None
     device: str | None
+    mirrored: bool
 
     @property
     def predictions(self) -> Path:
@@ -114,8 +115,9 @@ def _read_fold(folder: Path, dataset: Dataset) -> Fold:
         record,
         steps=record.get("steps") or iterations * (max(log.epochs, default=-1) + 1) or None,
         training_seconds=record.get("training_seconds") or logged_seconds or None,
-        seconds_per_case=record.get("validation_seconds_per_case") or log.seconds_per_case,
+        seconds_per_case=log.seconds_per_case or record.get("validation_seconds_per_case"),
         device=record.get("device") or debug.get("gpu_name") or debug.get("device"),
+        mirrored=debug.get("inference_allowed_mirroring_axes") != "None",
     )
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 
 from nnunet_ext.comparison.lineup import Lineup, Model
 from nnunet_ext.evaluation.statistics import Outcome, patients_needed
-from nnunet_ext.reporting.findings import METRICS, TRAINED, Statement, p_text
+from nnunet_ext.reporting.findings import AVERAGE, METRICS, TRAINED, Statement, p_text
 
 
 def statements(summary: pd.DataFrame, lineup: Lineup, name: str) -> list[Statement]:
@@ -25,12 +25,13 @@ def statements(summary: pd.DataFrame, lineup: Lineup, name: str) -> list[Stateme
         if overall["outcome"] == Outcome.TOO_FEW.value:
             outcome, finding = Outcome.TOO_FEW, "too few patients to tell"
             evidence = (
-                f"{label}, {mean} from the baseline. With {counted(tests, 'test')}, even a model that won on every "
-                f"patient would need {patients_needed(tests)} of them to count as better, and this has {overall['patients']}."
+                f"{label}, {mean} from the baseline on {counted(overall['patients'], 'patient')}. "
+                f"Correcting for {counted(tests, 'test')} takes at least {patients_needed(tests)} patients."
             )
         else:
             outcome, finding = _finding(regions)
-            evidence = f"{label}, {mean} from the baseline (95% interval {low} to {high}; Holm p {p_text(overall['p_holm'])})."
+            interval = f"95% interval {low} to {high}; Holm p {p_text(overall['p_holm'])}"
+            evidence = f"{label}, {mean} from the baseline ({interval})."
         found.append(Statement(model.name, finding + _budget_clause(model, lineup), evidence, outcome))
     return found
 
@@ -45,9 +46,14 @@ def _finding(regions: pd.DataFrame) -> tuple[Outcome, str]:
     if list(where) == [Outcome.SAME]:
         return Outcome.SAME, "no detectable difference from the baseline"
     words = {Outcome.BETTER: "better than the baseline", Outcome.WORSE: "worse than the baseline"}
-    finding = "; ".join(f"{words.get(key, key.value)} in {', '.join(names)}" for key, names in where.items())
+    finding = "; ".join(f"{words.get(key, key.value)} {_places(names)}" for key, names in where.items())
     decided = [outcome for outcome in words if outcome in where]
     return decided[0] if len(decided) == 1 else Outcome.INCONCLUSIVE, finding
+
+
+def _places(regions: list[str]) -> str:
+    named = ", ".join(region for region in regions if region != AVERAGE)
+    return " and ".join([f"in {named}"] * bool(named) + ["on average"] * (AVERAGE in regions))
 
 
 def _budget_clause(model: Model, lineup: Lineup) -> str:

@@ -1,8 +1,9 @@
 """Paired comparison and ranking of models. The patient is the unit: pass one value per patient."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,6 @@ MIN_PATIENTS = 6
 
 _DECIMALS = 9  # differences beyond these are rounding, and must not count as wins
 _LARGEST_EXACT_TEST = 50
-_BLOCK = 250
 
 
 class Outcome(Enum):
@@ -53,18 +53,18 @@ class Ranking:
 def paired_difference(model: Floats, baseline: Floats) -> Difference:
     """Compare two arrays of shape (seeds, patients), whose numbers of seeds may differ.
 
-    The 95% interval is a symmetric bootstrap-t over patients, widened by the spread between seeds where
+    The 95% interval is a bootstrap-t over patients, widened by the spread between seeds where
     there are several. The p-value is the two-sided Wilcoxon signed-rank test's, on the mean over seeds.
     """
     differences = np.round(model.mean(axis=0) - baseline.mean(axis=0), _DECIMALS)
-    mean, reach = float(differences.mean()), np.nan
+    mean, below, above = float(differences.mean()), np.nan, np.nan
     if len(differences) >= MIN_PATIENTS:
-        reach = float(np.hypot(_patient_reach(differences), _seed_reach(model, baseline)))
+        below, above = np.hypot(_patient_reach(differences), _seed_reach(model, baseline)).tolist()
     changed = differences[differences != 0]
     method = "exact" if len(changed) <= _LARGEST_EXACT_TEST else "approx"
     p = float(stats.wilcoxon(changed, method=method).pvalue) if len(changed) else 1.0
     rank_sign = int(np.sign(np.sum(np.sign(changed) * stats.rankdata(np.abs(changed)))))
-    return Difference(mean, mean - reach, mean + reach, p, len(differences), rank_sign)
+    return Difference(mean, mean - below, mean + above, p, len(differences), rank_sign)
 
 
 def holm(p_values: Sequence[float]) -> Floats:
@@ -106,33 +106,35 @@ def rank_models(errors: Floats) -> Ranking:
     `errors` has shape (models, patients, measures), and lower is better.
     """
     ranks = stats.rankdata(np.round(errors, _DECIMALS), axis=0).mean(axis=2)
-    resampled = np.hstack([ranks[:, drawn].mean(axis=2) for drawn in _resamples(ranks.shape[1])])
-    resampled = np.round(resampled, _DECIMALS)
+    resampled = np.round(ranks @ _resamples(ranks.shape[1]).T, _DECIMALS)
     won = resampled == resampled.min(axis=0)
     best = np.quantile(stats.rankdata(resampled, "min", axis=0), ALPHA / 2, axis=1, method="lower")
     worst = np.quantile(stats.rankdata(resampled, "max", axis=0), 1 - ALPHA / 2, axis=1, method="higher")
     return Ranking(ranks.mean(axis=1), (won / won.sum(axis=0)).mean(axis=1), best, worst)
 
 
-def _resamples(patients: int) -> Iterator[NDArray[np.int64]]:
-    """Blocks of resampled indices; the same ones on every call, so that a report can be reproduced."""
-    generator = np.random.default_rng(0)
-    for _ in range(RESAMPLES // _BLOCK):
-        yield generator.integers(patients, size=(_BLOCK, patients))
+@lru_cache(maxsize=2)
+def _resamples(patients: int) -> Floats:
+    """Each patient's share of each resample, so that all their means are one matrix product. Seeded."""
+    return np.random.default_rng(0).multinomial(patients, [1 / patients] * patients, RESAMPLES) / patients
 
 
-def _patient_reach(differences: Floats) -> float:
-    """Half the interval. The percentile bootstrap is far too narrow for few or skewed differences."""
-    count, pivots = len(differences), []
-    for drawn in _resamples(count):
-        samples = differences[drawn]
-        samples = samples[np.ptp(samples, axis=1) > 0]  # equal values have no t statistic
-        errors = samples.std(axis=1, ddof=1) / np.sqrt(count)
-        pivots.append(np.abs(samples.mean(axis=1) - differences.mean()) / errors)
-    pivot = np.concatenate(pivots)
-    critical = np.quantile(pivot, 1 - ALPHA) if len(pivot) else 0
-    student = stats.t.ppf(1 - ALPHA / 2, count - 1)
-    return float(max(critical, student) * differences.std(ddof=1) / np.sqrt(count))
+def _patient_reach(differences: Floats) -> Floats:
+    """How far the interval reaches below and above the mean.
+
+    The percentile bootstrap is far too narrow for few or skewed differences. The bootstrap-t is erratic for
+    them, so each end is held between Student's and the most extreme difference.
+    """
+    count, centred = len(differences), differences - differences.mean()
+    shifts, squares = np.stack([centred, centred**2]) @ _resamples(count).T
+    variances = squares - shifts**2
+    varied = variances > 1e-9 * squares  # a resample of equal values has no t statistic
+    if not varied.any():
+        return np.zeros(2)
+    pivots = shifts[varied] / np.sqrt(variances[varied])
+    student = stats.t.ppf(1 - ALPHA / 2, count - 1) / np.sqrt(count - 1)
+    critical = np.maximum(np.quantile([pivots, -pivots], 1 - ALPHA / 2, axis=1), student)
+    return np.minimum(critical * centred.std(), [-centred.min(), centred.max()])
 
 
 def _seed_reach(*models: Floats) -> float:

@@ -44,11 +44,11 @@ def svg(plot: Callable[[Findings], Figure], findings: Findings) -> bytes:
 
 def differences(findings: Findings) -> Figure:
     """Each model's mean difference from the baseline, with its interval."""
-    models = findings.trained[1:]
+    models, regions = findings.trained[1:], _regions(findings)
     figure = _figure(1.1 + 0.3 * len(models))
-    axes = figure.subplots(1, len(findings.regions), sharex=True, sharey=True, squeeze=False)[0]
+    axes = figure.subplots(1, len(regions), sharex=True, sharey=True, squeeze=False)[0]
     rows = findings.headline[findings.headline["kind"] == TRAINED].set_index(["model", "region"])
-    for panel, region in zip(axes, findings.regions, strict=True):
+    for panel, region in zip(axes, regions, strict=True):
         panel.axvline(0, color=_INK, linewidth=0.8)
         for position, model in enumerate(models):
             row, look = rows.loc[model, region], _look(findings, model)
@@ -65,13 +65,13 @@ def differences(findings: Findings) -> Figure:
 
 def paired_patients(findings: Findings) -> Figure:
     """Each patient's score under a model against that under the baseline."""
-    name, models = findings.tested[0], findings.trained[1:]
+    name, models, regions = findings.tested[0], findings.trained[1:], _regions(findings)
     scores = findings.patients.groupby(["model", "region", "patient"])[name].mean()
     figure = _figure(0.5 + 2.4 * len(models))
     for strip, model in zip(figure.subfigures(len(models), squeeze=False)[:, 0], models, strict=True):
         strip.suptitle(model, x=0.01, ha="left", fontsize=10, fontweight="bold")
-        axes = strip.subplots(1, len(findings.regions), sharey=True, squeeze=False)[0]
-        for panel, region in zip(axes, findings.regions, strict=True):
+        axes = strip.subplots(1, len(regions), sharey=True, squeeze=False)[0]
+        for panel, region in zip(axes, regions, strict=True):
             theirs, ours = scores[findings.baseline, region], scores[model, region]
             panel.axline((0, 0), slope=1, color="#aab2bd", linewidth=0.8)
             many = len(ours) > 200
@@ -120,9 +120,15 @@ def accuracy_against_cost(findings: Findings) -> Figure:
         largest = np.nan_to_num([spent[model] for model in findings.trained]).max()
         panel.set(xlabel=label, xlim=(0, 1.12 * largest or 1))
         panel.margins(y=0.15)
+        panel.locator_params(axis="x", nbins=4)
     axes[0].set_ylabel(f"{METRICS[findings.tested[0]].label}, {region}")
     _legend(figure, findings)
     return figure
+
+
+def _regions(findings: Findings) -> list[str]:
+    """All that fit side by side, or else only their average."""
+    return findings.regions if len(findings.regions) <= 6 else findings.regions[-1:]
 
 
 def _figure(height: float) -> Figure:
@@ -137,6 +143,6 @@ def _look(findings: Findings, model: str) -> dict:
 
 def _legend(figure: Figure, findings: Findings) -> None:
     handles = [Line2D([], [], **_look(findings, model)) for model in findings.trained]
-    columns = max(1, 110 // (8 + max(map(len, findings.trained))))
+    columns = max(1, 130 // (8 + max(map(len, findings.trained))))
     figure.legend(handles, findings.trained, loc="outside lower center", ncols=columns, frameon=False)
     figure.set_figheight(figure.get_figheight() + 0.2 * (len(handles) // columns))

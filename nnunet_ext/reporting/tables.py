@@ -32,7 +32,7 @@ def overview(findings: Findings) -> Table:
         "Mean ± standard deviation over patients. ▲ better and ▼ worse than the baseline, after Holm's "
         "correction. Costs are those of one fold's network, and an ensemble's are its members' sum; GFLOPs "
         "are for one patch.",
-        ["Model", *findings.regions, "Params (M)", "GFLOPs", "Training", "s / case"],
+        ["Model", *findings.regions, "Params (M)", "GFLOPs", "Training", "s/case"],
         {heading: rows for heading, rows in groups.items() if rows},
     )
 
@@ -60,9 +60,7 @@ def paired(findings: Findings, name: str, derived: bool) -> Table:
 def ranking(findings: Findings) -> Table:
     rows = []
     for row in findings.ranking.itertuples():
-        stability = (
-            ["n/a"] * 2 if pd.isna(row.first) else [f"{row.first:.0%}", f"{row.best:g} to {row.worst:g}"]
-        )
+        stability = ["n/a"] * 2 if pd.isna(row.first) else [f"{row.first:.0%}", _span(row.best, row.worst)]
         rows.append(_row(findings, row.model, [str(row.place), f"{row.mean_rank:.2f}", *stability]))
     measures = " and ".join(METRICS[name].label for name in findings.tested)
     return Table(
@@ -166,6 +164,10 @@ def _spread(row: Any, metric: Metric) -> str:
 def _difference(row: Any, metric: Metric) -> str:
     mean, low, high = (metric.text(value, "+") for value in (row.difference, row.low, row.high))
     return mean if pd.isna(row.low) else f"{mean} [{low}, {high}]"
+
+
+def _span(first: float, last: float) -> str:
+    return f"{first:g}" if first == last else f"{first:g} to {last:g}"
 
 
 def _count(value: float) -> str:

@@ -100,7 +100,7 @@ class Study:
     def train(
         self, trainer, predict, *, plans="nnUNetPlans", folds=(0, 1), settings=None, npz=None, **planned
     ):
-        """A run of 30 steps. With `settings` it is one of ours; `npz` is the confidence of its probabilities."""
+        """A run of 30 steps. With `settings` it is one of ours; `npz` is its probabilities' confidence."""
         run = self.root / "results" / NAME / f"{trainer}__{plans}__3d_fullres"
         write_json(json.loads((self.raw / "dataset.json").read_text()), run / "dataset.json")
         plans = {

@@ -96,7 +96,7 @@ def test_a_second_call_scores_only_what_changed(make_study, findings_of, monkeyp
 
 
 def save_checkpoint(run, fold, offset):
-    """A network that passes the image, which is the label plus 1, and calls what exceeds 1.5 + offset tumour."""
+    """A network that calls tumour what exceeds 1.5 + offset in the image, which is the label plus 1."""
     network = get_network_from_plans(*ARCHITECTURE.values(), 1, 3, deep_supervision=False)
     with torch.no_grad():
         for parameter in network.parameters():

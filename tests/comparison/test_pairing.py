@@ -93,8 +93,8 @@ def test_runs_that_differ_only_in_seed_are_pooled(make_study, findings_of):
     study.train("Ours", shifted(3), plans="seed2", settings={"seed": 2})
     study.train("Ours", shifted(0), plans="fast", settings={"seed": 2, "learning_rate": 0.1})
     findings = findings_of()
-    assert findings.trained == ["BaselineUNetTrainer", "Ours (fast)", "Ours (seed1)"]
-    pooled = findings.headline.set_index(["model", "region"]).loc["Ours (seed1)", "WT"]
+    assert findings.trained == ["BaselineUNetTrainer", "Ours (fast)", "Ours (seed1/seed2)"]
+    pooled = findings.headline.set_index(["model", "region"]).loc["Ours (seed1/seed2)", "WT"]
     assert pooled["seeds"] == 2 and pooled["patients"] == 12
     assert pooled["mean"] == pytest.approx(np.mean([1 - 1.5 / (9 + index % 7) for index in range(12)]))
     assert pooled["low"] < 0 and pooled["outcome"] == "inconclusive"  # one seed won and one lost
@@ -152,4 +152,4 @@ def test_logs_are_joined_in_order_of_time_and_repeated_epochs_count_once(tmp_pat
     log = read_log(tmp_path)
     assert [epoch.seconds for epoch in log.epochs.values()] == [4, 4, 7, 7]
     assert (log.epochs[3].loss, log.epochs[3].pseudo_dice) == pytest.approx((-0.4, 0.4))
-    assert log.seconds_per_case == 1.5
+    assert log.seconds_per_case == 2

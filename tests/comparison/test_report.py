@@ -1,19 +1,25 @@
 """The files of one full comparison, whose names are as awkward as a file name can be."""
 
 import html
+import io
 import os
 import re
 import shutil
 import subprocess
 
+import numpy as np
 import pandas as pd
 import pytest
+import SimpleITK as sitk
+from matplotlib.image import imread
 from typer.testing import CliRunner
 
+from dataset_conversion.labels import SCHEMES
 from dataset_conversion.tables import unguard
 from nnunet_ext.cli.app import app
 from nnunet_ext.reporting.markup import latex_text
-from tests.comparison.study import NAME, Study, shifted
+from nnunet_ext.reporting.overlays import draw_overlays
+from tests.comparison.study import NAME, Study, shifted, tumour
 
 SCRIPT = "<img src=x onerror=document.title='ran'>"
 CASES = [SCRIPT, "=1+1", *(f"é $x_{index}$ & 50% #" for index in range(10))]
@@ -32,7 +38,7 @@ def folder(tmp_path_factory):
         study.train("Better$Trainer$", shifted(1), settings={"epochs": 3}, npz=0.9)
         result = CliRunner().invoke(app, ["compare", "7"], catch_exceptions=False)
     folder = root / "results" / NAME / "comparison"
-    assert "Better$Trainer$: better than the baseline in WT, TC, ET, Average." in result.output
+    assert "Better$Trainer$: better than the baseline in WT, TC, ET and on average." in result.output
     assert result.output.startswith("Synthetic data")
     assert str(folder / "report.html") in result.output
     return folder
@@ -64,7 +70,7 @@ def test_summary_csv_has_statistics_and_costs(folder):
     flops = sum(2 * weights * voxels / scale for scale, weights in weights_by_scale.items())
     assert stock["gflops_per_patch"] == pytest.approx(flops / 1e9)
     assert stock["parameters"] == sum(weights_by_scale.values()) + 3  # and the head's biases
-    assert list(stock[["steps", "training_seconds", "seconds_per_case"]]) == [30, 12, 1.5]
+    assert list(stock[["steps", "training_seconds", "seconds_per_case"]]) == [30, 12, 2]
     assert ours["parameters"] == 1234 and pd.isna(ours["gflops_per_patch"])  # its trainer is not installed
     assert both["training_seconds"] == 32
 
@@ -104,3 +110,15 @@ def test_page_in_a_browser(folder, tmp_path):
     )  # four plots; three cases with their truth and two models
     assert f"<title>{NAME}: model comparison</title>" in dom
     assert f'Worst: <span class="case">{html.escape(SCRIPT, quote=False)}</span>' in dom
+
+
+def test_an_overlay_is_the_same_however_the_files_are_stored(tmp_path):
+    regions, pictures = SCHEMES["brats2023"].regions, set()
+    for orientation in ("LPS", "RAS", "SLA"):
+        paths = [tmp_path / f"{orientation}_{name}.nii.gz" for name in ("scan", "mask")]
+        for path, array in zip(paths, (tumour(0) + 1, tumour(0)), strict=True):
+            sitk.WriteImage(sitk.DICOMOrient(sitk.GetImageFromArray(array), orientation), path)
+        pictures.update(draw_overlays(paths[0], paths[1:], regions))
+    (picture,) = pictures
+    painted = np.argwhere(np.ptp(imread(io.BytesIO(picture))[..., :3], axis=2) > 0.1)
+    assert (painted.mean(axis=0) < 130).all()  # the tumour is in front on the right: top left of 320 pixels

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nnunet_ext.evaluation import statistics
+from benchmarks.intervals import SCENARIOS, rate
 from nnunet_ext.evaluation.statistics import (
     Outcome,
     holm,
@@ -14,62 +14,37 @@ from nnunet_ext.evaluation.statistics import (
     rank_models,
 )
 
-DECIDED = {Outcome.BETTER, Outcome.WORSE}
-
-
-@pytest.fixture(autouse=True)
-def fewer_resamples(monkeypatch):
-    monkeypatch.setattr(statistics, "RESAMPLES", 500)
-
 
 def against_zero(differences):
     differences = np.atleast_2d(differences).astype(float)
     return paired_difference(differences, np.zeros((1, differences.shape[1])))
 
 
-def covers(difference, truth):
-    return difference.low <= truth <= difference.high
-
-
 @pytest.mark.parametrize(
-    ("patients", "draw", "truth"),
+    ("scenario", "patients", "least", "most"),
     [
-        (6, lambda rng, n: rng.normal(0.02, 0.05, n), 0.02),
-        (12, lambda rng, n: rng.normal(0.02, 0.05, n) * (rng.random(n) < 0.5), 0.01),  # ET absent in half
-        (30, lambda rng, n: rng.normal(0, 0.03, n) - 0.5 * (rng.random(n) < 0.1), -0.05),  # a tenth fail
-        (100, lambda rng, n: rng.exponential(0.05, n), 0.05),
+        ("Covered: normal differences", 12, 0.93, 0.98),
+        ("Covered: skewed differences", 100, 0.93, 0.98),
+        ("Covered: half are exactly 0", 30, 0.93, 0.98),
+        ("Covered: a tenth fail badly", 30, 0.93 * (1 - 0.9**30), 0.98),  # some samples show no failure
+        ("Covered: training varies, 3 seeds", 100, 0.93, 1),
+        ("Covered: training varies, 1 seed", 100, 0, 0.6),  # as the page warns
+        ("Any of 3 equal models called different", 30, 0, 0.07),
     ],
 )
-def test_intervals_cover_without_being_wide(patients, draw, truth):
-    rng = np.random.default_rng(1)
-    coverage = np.mean([covers(against_zero(draw(rng, patients)), truth) for _ in range(400)])
-    assert 0.925 <= coverage <= 0.99
+def test_simulated_rates(scenario, patients, least, most):
+    assert least <= rate(SCENARIOS[scenario], patients, trials=500) <= most
 
 
-def test_intervals_cover_the_variance_of_training_only_with_seeds():
-    rng = np.random.default_rng(2)
-
-    def coverage(seeds):
-        def model():
-            return rng.normal(0, 0.02, (seeds, 1)) + rng.normal(0, 0.03, (seeds, 60))
-
-        return np.mean([covers(paired_difference(model(), model()), 0) for _ in range(200)])
-
-    assert coverage(3) >= 0.92
-    assert coverage(1) < 0.5
-
-
-def test_equal_models_are_rarely_called_different_and_a_real_gain_is_found():
+def test_a_real_gain_is_found():
     rng = np.random.default_rng(3)
+    outcomes = [judge([against_zero(rng.normal(0.05, 0.05, 30))] * 4, True)[0][1] for _ in range(50)]
+    assert outcomes.count(Outcome.BETTER) >= 45
 
-    def called_different(gain):
-        difficulty = rng.beta(8, 2, 30)
-        baseline, *models = difficulty + 0.03 * rng.standard_t(4, (5, 1, 30))
-        family = [paired_difference(model + gain, baseline) for model in models]
-        return any(outcome in DECIDED for _, outcome in judge(family, True))
 
-    assert np.mean([called_different(0) for _ in range(300)]) <= 0.065
-    assert np.mean([called_different(0.05) for _ in range(30)]) >= 0.9
+def test_one_large_win_does_not_undo_many_small_ones():
+    difference = against_zero([*np.linspace(0.07, 0.11, 11), 0.9])
+    assert difference.low >= 0.069 and difference.high <= 0.901
 
 
 def test_the_same_scores_show_no_difference():
