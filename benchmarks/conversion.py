@@ -101,7 +101,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        os.environ["nnUNet_raw"] = str(scratch / "raw")  # noqa: SIM112
+        os.environ["nnUNet_raw"] = str(scratch / "raw")
         for store in ("nnUNet_preprocessed", "nnUNet_results"):
             os.environ.pop(store, None)
         if options.source:

@@ -15,8 +15,8 @@ TCIA_TABLE = (
     "https://www.cancerimagingarchive.net/analysis-result/rsna-asnr-miccai-brats-2021/"
 )
 UCSF_TABLE = "UCSF-PDGM-metadata_v5.csv, from https://www.cancerimagingarchive.net/collection/ucsf-pdgm/"
-EDITIONS_TABLE = "BraTS21-17_Mapping.csv, which comes with BraTS 2021 on https://www.synapse.org"
-RENAMING_TABLE = "BraTS2023_2017_GLI_Mapping.xlsx, which comes with BraTS 2023 on https://www.synapse.org"
+EDITIONS_TABLE = "BraTS21-17_Mapping.csv, which came with BraTS 2021"
+RENAMING_TABLE = "BraTS2023_2017_GLI_Mapping.xlsx, from the BraTS 2023 GLI files on https://www.synapse.org"
 
 _COLUMNS = {
     r"brats(20)?21(id)?": "2021",
@@ -29,7 +29,7 @@ _COLUMNS = {
     r"localid": "local",
     r"datacollection.*|cohortname.*": "collection",
 }
-_ADDITIONAL = {"ucsf-pdgm_additional": "UCSF-PDGM", "upenn-gbm_additional": "UPENN-GBM"}
+_COLLECTIONS = ("ucsf-pdgm", "upenn-gbm")
 
 
 @dataclass
@@ -73,9 +73,7 @@ def _add_row(mappings: Mappings, row: Row, path: Path) -> None:
         identity = identify(_spelled_out(text, column, collection))
         if identity:
             identities[column] = identity
-        elif (column == "tcia" and collection in ("ucsf-pdgm", "upenn-gbm")) or (
-            not is_local and len(cells) > 1
-        ):
+        elif (column == "tcia" and collection in _COLLECTIONS) or (not is_local and len(cells) > 1):
             raise InputError(
                 f"{path}, row {row.number}: {text!r} is no known ID. Use the table as published."
             )
@@ -85,8 +83,9 @@ def _add_row(mappings: Mappings, row: Row, path: Path) -> None:
             identities[year] for year in ("2018", "2019", "2020", "2021") if year in identities
         }
     if "2021" in identities:
-        if collection in _ADDITIONAL:
-            mappings.additional[identities["2021"]] = _ADDITIONAL[collection]
+        hospital = collection.removesuffix("_additional")
+        if hospital in _COLLECTIONS and "tcia" not in identities:
+            mappings.additional[identities["2021"]] = hospital.upper()
         if "2023" in identities:
             mappings.renamed.add(identities["2021"].name)
 

@@ -38,8 +38,8 @@ _OVERLAPS = (
 )
 # The tables link each cohort to BraTS 2021, and through that to the others.
 _TABLES_FOR = {
-    "2019": (EDITIONS_TABLE, RENAMING_TABLE),
-    "2020": (EDITIONS_TABLE, RENAMING_TABLE),
+    "2019": (RENAMING_TABLE, EDITIONS_TABLE),
+    "2020": (RENAMING_TABLE, EDITIONS_TABLE),
     "upenn": (TCIA_TABLE,),
     "ucsf": (TCIA_TABLE, UCSF_TABLE),
 }
@@ -76,7 +76,7 @@ def require_tables(labelled: Iterable[Identity], mappings: Mappings, allow_doubt
     partners = [sources[cohort] for cohort in _OVERLAP_WITH_MSD if cohort in sources]
     if "msd" in sources and partners and not allow_doubt:
         problems.append(
-            f"MSD Task01 is drawn from BraTS 2016 and 2017, so it shares patients with {' and '.join(partners)}, "
+            f"MSD Task01 comes from BraTS 2016 and 2017 and shares patients with {' and '.join(partners)}, "
             "and no table says which. Leave MSD out, or pool them knowingly with --folds nnunet."
         )
     if problems:

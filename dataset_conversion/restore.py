@@ -155,7 +155,7 @@ def _archives(
         if identity and identity.source.startswith("BraTS"):
             if identity.scheme and one.scheme != SCHEMES[identity.scheme]:
                 raise InputError(
-                    f"The challenge scores {one.case} by the scheme {identity.scheme}, not {one.scheme.name}. "
+                    f"The challenge scores {one.case} as {identity.scheme}, not {one.scheme.name}. "
                     f"Pass --labels {identity.scheme}."
                 )
             archives.setdefault(f"{identity.source}.zip", []).append(one)

@@ -19,6 +19,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_TABLE_BYTES = 64 * 2**20
 """The largest table, measured after unpacking for a workbook."""
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what spreadsheets save, in order of preference
 _MAX_CELLS = 10_000_000
 _HEADER_SEARCH_ROWS = 50
 _GUARDED = re.compile(r"\s*[=+\-@]|['\t\r]")
@@ -99,9 +100,10 @@ def _check_size(path: Path, size: int) -> None:
 
 def _delimited(path: Path) -> Iterator[Iterable[Sequence[object]]]:
     """The file split at each separator in turn: the right one is the one that yields a header."""
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10)
+    text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default="")
     for separator in ",;\t|":
-        yield csv.reader(io.StringIO(str(text or ""), newline=""), delimiter=separator, skipinitialspace=True)
+        yield csv.reader(io.StringIO(str(text), newline=""), delimiter=separator, skipinitialspace=True)
 
 
 def _sheets(path: Path) -> Iterator[Iterable[Sequence[object]]]:

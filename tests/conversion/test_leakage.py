@@ -87,6 +87,12 @@ def test_the_table_links_sources_and_what_it_cannot_resolve_is_left_out(root, tc
     assert "Left out 1 case: in UPENN-GBM_Additional" in capsys.readouterr().out
 
 
+def test_a_row_that_lost_its_patient_id_is_in_doubt(root, tmp_path):
+    table = make.tcia_table(tmp_path / "tcia.csv", [("UCSF-PDGM", "57", 0), ("UCSF-PDGM", "", 1)])
+    make.ucsf(make.brats2021(root, [0, 1]), ["0057"])
+    assert left_out(convert(root, 1, mappings=table)) == ["BraTS2021_00001"]
+
+
 def test_additional_cases_stay_when_their_collection_is_not_pooled(root, tcia):
     assert left_out(convert(make.brats2021(root, [2, 3]), 1, mappings=tcia)) == []
 

@@ -121,6 +121,12 @@ def test_an_unusable_table_says_what_it_needs(root, rows, monkeypatch):
         run(root, [HEADER, *rows])
 
 
+@pytest.mark.parametrize("patient", ["拘丹夯蒋拘丹夯蒋拘丹夯蒋拘丹夯", "Лемо", "33 ℃, № 3"])
+def test_utf8_is_never_taken_for_another_encoding(root, rows, patient):
+    rows[2][1] = patient
+    assert read_cases(run(root, [HEADER, *rows]))["patient"].iloc[-1] == patient
+
+
 def test_published_ids_in_a_table_are_checked_for_overlap(root, rows):
     rows[0][1], rows[1][0] = "UCSF-PDGM-0004", "BraTS2021_00097"
     with pytest.raises(InputError, match="share patients"):
