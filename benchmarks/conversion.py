@@ -108,8 +108,9 @@ def main() -> None:
             inputs = {case.source: case for case in find_cases([options.source]).cases if case.label}
         else:
             shapes = {"synthetic, 240x240x155": (155, 240, 240), "synthetic, 96x96x64": (64, 96, 96)}
-            downloads = {title: synthetic_download(scratch / title, shape) for title, shape in shapes.items()}
-            inputs = {title: find_cases([folder]).cases[0] for title, folder in downloads.items()}
+            with ProcessPoolExecutor(1) as pool:  # elsewhere, to keep this process small
+                folders = pool.map(synthetic_download, [scratch / title for title in shapes], shapes.values())
+                inputs = {folder.name: find_cases([folder]).cases[0] for folder in folders}
         # First, while this process is small: a child's peak memory starts from its parent's.
         title, case = next(iter(inputs.items()))
         scaling = [whole_command(case, count, scratch) for count in (options.cases, 10 * options.cases)]

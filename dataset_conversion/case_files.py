@@ -42,7 +42,8 @@ class Job:
 
     @property
     def label_name(self) -> str:
-        return f"{self.case.name}.nii.gz"
+        """The label's name while it lies among the images, where another case's image cannot have it."""
+        return f"{self.case.name}_label.nii.gz"
 
 
 @dataclass(frozen=True)

@@ -49,12 +49,13 @@ class Staging:
     def __init__(self, dataset_id: int) -> None:
         self.dataset_id = dataset_id
         self.root = store_root("nnUNet_raw") / f".converting-{dataset_id:03d}"
+        self.cases = self.root / "cases"
         self.draft = self.root / "dataset"
         self.resumed: list[str] = []
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        self.root.mkdir(parents=True, exist_ok=True)
+        self.cases.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.root / "lock", timeout=0)
         try:
             lock.acquire()
@@ -72,26 +73,21 @@ class Staging:
             lock.release()
         shutil.rmtree(self.root)
 
-    def folder_of(self, job: Job) -> Path:
-        return self.root / "cases" / job.case.name
-
     def convert(self, job: Job) -> Converted:
         """Write a case, unless an earlier run wrote it from the same files in the same way."""
-        folder = self.folder_of(job)
-        receipt = folder / "receipt.json"
+        receipt = self.cases / f"{job.case.name}.json"
         inputs = [repr(job), *map(_version, job.case.paths)]
         try:
             earlier = json.loads(receipt.read_bytes())
-            if earlier["inputs"] == inputs and earlier["outputs"] == _sizes(folder):
+            if earlier["inputs"] == inputs and earlier["outputs"] == self._sizes(job):
                 self.resumed.append(job.case.name)
                 return Converted(job, **earlier["facts"])
         except (FileNotFoundError, ValueError):
             pass
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        converted = convert_case(job, folder)
+        receipt.unlink(missing_ok=True)
+        converted = convert_case(job, self.cases)
         facts = {field: value for field, value in vars(converted).items() if field != "job"}
-        receipt.write_text(json.dumps({"inputs": inputs, "outputs": _sizes(folder), "facts": facts}))
+        receipt.write_text(json.dumps({"inputs": inputs, "outputs": self._sizes(job), "facts": facts}))
         return converted
 
     def publish(self, destination: Path) -> None:
@@ -103,6 +99,10 @@ class Staging:
             folder.rename(replaced / folder.name)
         self.draft.rename(destination)
 
+    def _sizes(self, job: Job) -> list[int]:
+        names = job.image_names + ([job.label_name] if job.case.label else [])
+        return [(self.cases / name).stat().st_size for name in names]
+
 
 def _version(path: Path) -> str:
     try:
@@ -110,7 +110,3 @@ def _version(path: Path) -> str:
     except OSError:
         return "unreadable"
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def _sizes(folder: Path) -> dict[str, int]:
-    return {path.name: path.stat().st_size for path in folder.glob("*.nii.gz")}

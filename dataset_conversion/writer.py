@@ -37,12 +37,12 @@ def write_dataset(
     _write_json(description, draft / "dataset.json")
     for job in kept:
         suffix = "Tr" if job.case.name in parts.train else "Ts"
-        folders = dict.fromkeys(job.image_names, draft / f"images{suffix}")
+        targets = {name: draft / f"images{suffix}" / name for name in job.image_names}
         if job.case.label:
-            folders[job.label_name] = draft / f"labels{suffix}"
-        for name, folder in folders.items():
-            folder.mkdir(exist_ok=True)
-            (staging.folder_of(job) / name).rename(folder / name)
+            targets[job.label_name] = draft / f"labels{suffix}" / f"{job.case.name}.nii.gz"
+        for name, target in targets.items():
+            target.parent.mkdir(exist_ok=True)
+            (staging.cases / name).rename(target)
 
 
 def _row(job: Job, patient: str, split: str) -> dict[str, str]:
