@@ -55,6 +55,6 @@ def _box_of(mask: np.ndarray) -> Box | None:
     slices = np.flatnonzero(filled.any(axis=(1, 2)))
     if not slices.size:
         return None
-    plane = filled[slices[0] : slices[-1] + 1].any(axis=0)
+    plane = np.asarray(filled[slices[0] : slices[-1] + 1].any(axis=0))
     spans = (slices, np.flatnonzero(plane.any(axis=1)), np.flatnonzero(plane.any(axis=0)))
     return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans)

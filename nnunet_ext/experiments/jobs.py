@@ -5,6 +5,7 @@ import sysconfig
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from dataset_conversion.errors import InputError
 
@@ -16,6 +17,7 @@ class Job(ABC):
     name: str
     log: Path
     arguments: tuple[str, ...]
+    environment: ClassVar[dict[str, str]] = {}
 
     @abstractmethod
     def is_done(self) -> bool: ...
@@ -31,6 +33,8 @@ class Preparation(Job):
 
     outputs: tuple[tuple[Path, str, int], ...]
     """Folders, each with a pattern and how many files match it in the end."""
+    # The planner takes this for its number of threads, and fails on the 0 that is valid for training.
+    environment: ClassVar[dict[str, str]] = {"nnUNet_n_proc_DA": "1"}
 
     def is_done(self) -> bool:
         return all(len(list(folder.glob(pattern))) >= count for folder, pattern, count in self.outputs)

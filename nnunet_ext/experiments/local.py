@@ -30,7 +30,7 @@ class ThisMachine:
     def run(self, jobs: Sequence[Job], board: Board) -> None:
         waiting = deque(jobs)
         gpus = self._free_gpus() if any(isinstance(job, Training) for job in jobs) else []
-        idle: deque[str | None] = deque(gpus or [None])
+        idle: deque[str | None] = deque(gpus) if gpus else deque([None])
         running: dict[Attempt, str | None] = {}
         with _ending_as_interrupt():
             try:

@@ -26,6 +26,7 @@ _MOST_REQUEUES = 100
 _PATIENCE_SECONDS = 600  # for a controller that does not answer
 _RESERVED = {
     "array",
+    "cpus_per_gpu",
     "error",
     "job_name",
     "no_requeue",
@@ -98,6 +99,7 @@ class Cluster:
             ntasks_per_node=1,
             signal_delay_s=_WARNING_SECONDS,
             stderr_to_stdout=True,
+            srun_args=[f"--cpus-per-task={self.options['cpus_per_task']}"],  # Slurm 22.05 does not pass it on
             additional_parameters={"requeue": True, **self.options},
         )
         try:

@@ -80,7 +80,8 @@ def main():
     root = Path(os.environ["nnUNet_results"]).parent
     data = root / "nnUNet_preprocessed" / DATASET
     name = Path(sys.argv[0]).name
-    call = {"command": " ".join([name, *sys.argv[1:]]), "gpu": os.environ.get("CUDA_VISIBLE_DEVICES")}
+    call = {"command": " ".join([name, *sys.argv[1:]])}
+    call |= {key: os.environ.get(key) for key in ("CUDA_VISIBLE_DEVICES", "nnUNet_n_proc_DA")}
     with (root / "calls").open("a") as calls:
         print(json.dumps(call), file=calls)
     if name == "nnUNetv2_plan_and_preprocess":

@@ -95,6 +95,12 @@ def test_a_failure_shows_its_cause_spares_the_others_and_resumes(lab, capsys, or
     assert lab.calls() == [training(A, 0, stage)]
 
 
+def test_augmenting_in_process_does_not_break_the_planner(lab, monkeypatch):
+    monkeypatch.setenv("nnUNet_n_proc_DA", "0")
+    run_experiment(7, [A], [0])
+    assert lab.calls("nnUNet_n_proc_DA") == ["1", "1", "0"]
+
+
 def test_a_failed_preparation_ends_the_run(lab, capsys):
     (lab.root / "nnUNet_preprocessed").write_text("a file, where the folder should be")
     with pytest.raises(InputError, match="could not plan"):
@@ -139,7 +145,7 @@ def test_one_job_on_each_free_gpu(lab, monkeypatch, free, expected):
     lab.order(f"{A}.0", "linger")
     assert "-device cuda" in lab.run(f"7 --trainers {A} --dry-run")
     run_experiment(7, [A, B])
-    assert sorted(lab.calls("gpu")) == expected
+    assert sorted(lab.calls("CUDA_VISIBLE_DEVICES")) == expected
 
 
 def test_derived_plans_are_preprocessed_under_their_parent(lab):
