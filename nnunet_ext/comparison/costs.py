@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ def costs(
     lineup: Lineup, pairs: Mapping[str, tuple[Model, Model]], dataset: Dataset, cache: Cache
 ) -> pd.DataFrame:
     """A row for each model, as a mean over folds and seeds, and for each row that may derive from models."""
-    rows = {}
+    rows: dict[str, dict[str, Any]] = {}
     for model in lineup.models:
         folds, run = model.folds(lineup.folds), model.lead
         parameters, flops, fault = _size(run, dataset, cache)

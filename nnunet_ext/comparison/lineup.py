@@ -56,7 +56,8 @@ class Lineup:
 def line_up(runs: Sequence[Run], baseline: str | None, only: Sequence[str]) -> Lineup:
     models = _pool([run for run in runs if run.folds])
     chosen = [model for name in only for model in _matching(models, name)] or models
-    reference = _named_baseline(models, baseline) if baseline else _default_baseline(chosen)
+    candidates = [model for model in models if model.is_stock or model in chosen]
+    reference = _named_baseline(models, baseline) if baseline else _default_baseline(candidates)
     others = [model for model in models if model in chosen and model is not reference]
     paired = [reference, *(model for model in others if model.lead.folds.keys() & reference.lead.folds)]
     folds = set.intersection(*(set(model.lead.folds) for model in paired))
@@ -148,5 +149,5 @@ def _require_same_cases(runs: Sequence[Run], number: int) -> None:
                 raise InputError(
                     f"{sets[0][0]} and {name} cannot be paired: fold {number} holds different {role} cases "
                     f"(in only one of them: {listed(odd, 5)}). Train both with the "
-                    "same splits_final.json, or leave one out by naming the others with --model."
+                    "same splits_final.json, or leave one out by naming others with --model and --baseline."
                 )

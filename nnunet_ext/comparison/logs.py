@@ -25,6 +25,7 @@ class Epoch:
 class Log:
     epochs: dict[int, Epoch]
     seconds_per_case: float | None
+    trained_since_validation: bool
 
 
 def read_log(fold_folder: Path) -> Log:
@@ -32,10 +33,10 @@ def read_log(fold_folder: Path) -> Log:
     epochs: dict[int, Epoch] = {}
     number, loss, dice = 0, np.nan, np.nan
     predictions: list[datetime] = []
-    seconds_per_case = None
+    seconds_per_case, trained_since_validation = None, False
     for time, line in _lines(fold_folder):
         if match := re.fullmatch(r"Epoch (\d+)", line):
-            number = int(match[1])
+            number, trained_since_validation = int(match[1]), True
             if number in epochs:
                 epochs = {earlier: epoch for earlier, epoch in epochs.items() if earlier < number}
         elif line.startswith("train_loss "):
@@ -52,8 +53,8 @@ def read_log(fold_folder: Path) -> Log:
             # What follows the last start also holds the export and nnU-Net's own scoring.
             starts = predictions if len(predictions) > 1 else [*predictions, time]
             seconds_per_case = median((end - start).total_seconds() for start, end in pairwise(starts))
-            predictions = []
-    return Log(epochs, seconds_per_case)
+            predictions, trained_since_validation = [], False
+    return Log(epochs, seconds_per_case, trained_since_validation)
 
 
 def _lines(fold_folder: Path) -> Iterator[tuple[datetime, str]]:

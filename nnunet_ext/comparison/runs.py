@@ -83,7 +83,7 @@ def find_runs(results: Path, dataset: Dataset) -> list[Run]:
         started = dict(sorted((int(path.name.removeprefix("fold_")), path) for path in numbered))
         if not started:
             continue
-        folds = {number: _read_fold(path, dataset) for number, path in started.items() if _finished(path)}
+        folds = {number: fold for number, path in started.items() if (fold := _read_fold(path, dataset))}
         plans = _read(folder / "plans.json") if folds else {}
         if folds and _read(folder / "dataset.json")["labels"] != dataset.description["labels"]:
             raise InputError(
@@ -96,16 +96,14 @@ def find_runs(results: Path, dataset: Dataset) -> list[Run]:
     return runs
 
 
-def _finished(folder: Path) -> bool:
-    """nnU-Net deletes the latest checkpoint when training ends, and writes the summary last of all."""
-    return (folder / "validation/summary.json").is_file() and not (folder / "checkpoint_latest.pth").exists()
-
-
-def _read_fold(folder: Path, dataset: Dataset) -> Fold:
+def _read_fold(folder: Path, dataset: Dataset) -> Fold | None:
+    """None until nnU-Net has written its summary, and while the predictions are an earlier training's."""
+    log = read_log(folder)
+    if not (folder / "validation/summary.json").is_file() or log.trained_since_validation:
+        return None
     record, debug = (
         _read(path) if path.is_file() else {} for path in (folder / "run.json", folder / "debug.json")
     )
-    log = read_log(folder)
     iterations = int(debug.get("num_iterations_per_epoch", 0))
     logged_seconds = sum(epoch.seconds for epoch in log.epochs.values())
     return Fold(

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 from matplotlib.colors import to_rgb
 from matplotlib.image import imsave
+
+from dataset_conversion.geometry import to_lps
+from dataset_conversion.images import read_volume
 
 _COLOURS = ("#2fbf71", "#ff5a4f", "#ffd23f", "#4da3ff", "#d67bff", "#4de1e1", "#ff9f45", "#ffffff")
 _SIDE = 320  # pixels
@@ -42,18 +44,19 @@ def draw_overlays(scan: Path, masks: Sequence[Path], regions: Mapping[str, Seque
 
     The front is up and the patient's right is on the left, however the files are stored.
     """
-    image, *label_maps = (sitk.DICOMOrient(sitk.ReadImage(path), "LPS") for path in (scan, *masks))
-    values = [value for members in regions.values() for value in members]
-    areas = [np.isin(sitk.GetArrayViewFromImage(mask), values).sum(axis=(1, 2)) for mask in label_maps]
+    image = read_volume(scan)
+    turn = to_lps(image.grid)
+    label_maps = [turn.apply(read_volume(mask).voxels) for mask in masks]
+    areas = [np.count_nonzero(labels, axis=(1, 2)) for labels in label_maps]
     level = int(np.argmax(areas[0] if areas[0].any() else sum(areas)))
-    grey = sitk.GetArrayViewFromImage(image)[level].astype(float)
-    view = _square_view(grey != 0, image.GetSpacing()[1::-1])
+    grey = turn.apply(image.voxels)[level].astype(float)
+    view = _square_view(grey != 0, [image.grid.spacing[axis] for axis in turn.axes[1::-1]])
     low, high = np.percentile(grey[view], (0.5, 99.7))
     backdrop = np.clip((grey[view] - low) / ((high - low) or 1), 0, 1)[..., None].repeat(3, axis=2)
 
     pictures = []
     for mask in label_maps:
-        labels, picture = sitk.GetArrayViewFromImage(mask)[level][view], backdrop.copy()
+        labels, picture = np.rint(mask[level][view]), backdrop.copy()
         for region, colour in region_colours(regions).items():
             inside = np.isin(labels, regions[region])
             picture[inside] = 0.45 * backdrop[inside] + 0.55 * np.array(to_rgb(colour))

@@ -8,7 +8,7 @@ import pytest
 from dataset_conversion.errors import InputError
 from nnunet_ext.comparison.compare import compare
 from nnunet_ext.comparison.logs import read_log
-from tests.comparison.study import ARCHITECTURE, NAME, log_text, shifted, write_image, write_json
+from tests.comparison.study import ARCHITECTURE, NAME, log_text, shifted, tumour, write_image, write_json
 
 
 def said(findings):
@@ -60,7 +60,8 @@ def test_refuses_folds_with_other_cases(make_study, findings_of):
 def test_missing_folds_are_named_and_all_rows_share_their_cases(make_study, findings_of):
     study = make_study(4)
     study.train("nnUNetTrainer", shifted(1))
-    (study.train("Retraining", shifted(1)) / "fold_1/checkpoint_latest.pth").touch()
+    restarted = study.train("Retraining", shifted(1)) / "fold_1/training_log_2025_2_1_10_00_00.txt"
+    restarted.write_text("2025-02-01 10:00:00: Epoch 0 \n")
     (study.train("Started", shifted(1), folds=(0,)) / "fold_0/validation/summary.json").unlink()
     findings = findings_of()
     assert findings.scores.groupby("model")["case"].agg(set).tolist() == [{"case00", "case02"}] * 2
@@ -80,6 +81,7 @@ def test_unequal_budgets_are_in_the_verdict_and_the_baseline_matches_the_budget(
     findings = findings_of()
     assert findings.baseline == "BaselineUNetTrainer"
     assert "unequal" not in findings.statements[findings.trained.index("Ours")].finding
+    assert findings_of(models=["ours"]).trained == ["BaselineUNetTrainer", "Ours"]
 
 
 def test_runs_that_differ_only_in_seed_are_pooled(make_study, findings_of):
@@ -127,6 +129,25 @@ def test_a_foreign_dataset_with_one_model_and_an_ignore_label(make_study, tmp_pa
     assert (result.findings.scores["dice"] == 1).all()
     page = result.report.read_text("utf-8")
     assert "nothing to compare it with" in page and "no cases.csv" in page and "Synthetic" not in page
+
+
+def test_a_dataset_with_one_region_has_no_average(make_study):
+    study = make_study(6, truth=lambda index: np.minimum(tumour(index), 1), labels={"background": 0, "WT": 1})
+    study.train("nnUNetTrainer", shifted(0))
+    study.train("nnUNetTrainer_50epochs", shifted(2))
+    result = compare(7)
+    assert result.findings.regions == ["WT"]
+    assert "worse than the baseline in WT" in result.report.read_text("utf-8")
+
+
+def test_the_regions_of_nnunets_own_brats_converter_are_recognised(make_study, findings_of):
+    labels = {"background": 0, "whole tumor": [1, 2, 3], "tumor core": [2, 3], "enhancing tumor": [3]}
+    make_study(2, table=False, labels=labels, regions_class_order=[1, 2, 3]).train(
+        "nnUNetTrainer", shifted(1)
+    )
+    findings = findings_of()
+    assert findings.regions == ["WT", "TC", "ET", "Average"]
+    assert "nnUNetTrainer + ET rule" in set(findings.summary["model"])
 
 
 @pytest.mark.parametrize(

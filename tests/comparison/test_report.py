@@ -117,7 +117,9 @@ def test_an_overlay_is_the_same_however_the_files_are_stored(tmp_path):
     for orientation in ("LPS", "RAS", "SLA"):
         paths = [tmp_path / f"{orientation}_{name}.nii.gz" for name in ("scan", "mask")]
         for path, array in zip(paths, (tumour(0) + 1, tumour(0)), strict=True):
-            sitk.WriteImage(sitk.DICOMOrient(sitk.GetImageFromArray(array), orientation), path)
+            image = sitk.GetImageFromArray(array)
+            image.SetSpacing((1, 1.5, 3))
+            sitk.WriteImage(sitk.DICOMOrient(image, orientation), path)
         pictures.update(draw_overlays(paths[0], paths[1:], regions))
     (picture,) = pictures
     painted = np.argwhere(np.ptp(imread(io.BytesIO(picture))[..., :3], axis=2) > 0.1)
