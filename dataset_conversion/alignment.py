@@ -12,6 +12,7 @@ from dataset_conversion.images import Volume
 
 REORIENTED = "reoriented, without loss, to the grid of the case's images"
 HEADER_COPIED = "given the header of the case's images"
+_TELLING_SHARE = 0.01  # sound labels, too, have a few voxels outside the brain
 
 
 def majority(grids: Mapping[ImageFile, Grid]) -> ImageFile:
@@ -32,7 +33,7 @@ def align(volume: Volume, reference: Volume, copy_header: bool) -> tuple[Volume,
     if turn and same_size:
         # A header can lie and still describe the same box. The brain tells, where the skull is stripped.
         turned, as_stored = (_outside_brain(way.apply(volume.voxels), reference) for way in (turn, UNCHANGED))
-        if as_stored < turned or (as_stored == turned and copy_header):
+        if copy_header if abs(turned - as_stored) < _TELLING_SHARE else as_stored < turned:
             turn = None
     if turn:
         return _onto(reference, volume, turn), REORIENTED
@@ -50,5 +51,7 @@ def _onto(reference: Volume, volume: Volume, turn: Reorientation) -> Volume:
     return replace(volume, header=reference.header, grid=reference.grid, stored=stored, copyable=False)
 
 
-def _outside_brain(voxels: np.ndarray, reference: Volume) -> int:
-    return int(np.count_nonzero((voxels != 0) & (reference.voxels == 0)))
+def _outside_brain(voxels: np.ndarray, reference: Volume) -> float:
+    """The share of the non-zero voxels that fall on the reference's background."""
+    under = reference.voxels[voxels != 0]
+    return np.count_nonzero(under == 0) / max(1, under.size)

@@ -83,11 +83,11 @@ def convert_case(job: Job, folder: Path | None) -> Converted:
             return None
 
     def aligned(volume: Volume | None) -> Volume | None:
-        moved, change = (volume and reference and attempt(align, volume, reference, job.copy_header)) or (
-            None,
-            None,
-        )
-        if moved and change:
+        outcome = attempt(align, volume, reference, job.copy_header) if volume and reference else None
+        if not outcome:
+            return None
+        moved, change = outcome
+        if change:
             changes[moved.path] = change
         return moved
 
@@ -95,11 +95,10 @@ def convert_case(job: Job, folder: Path | None) -> Converted:
         # One image at a time, so that the next reuses its memory: fresh pages cost half as much as unpacking.
         if image := aligned(reference if file == central else attempt(_read_image, file, read_frames)):
             prints.update(fingerprints(image))
+            if brain:
+                image = image.with_voxels(np.where(brain.stored, image.voxels, 0))
             if folder:
-                _save(
-                    image.with_voxels(np.where(brain.stored, image.voxels, 0)) if brain else image,
-                    folder / name,
-                )
+                _save(image, folder / name)
 
     read_frames = cache(read_volume)
     grids = {
