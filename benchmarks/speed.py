@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed 501 --device cpu --only step --only forward
 
-Every contender runs in a process of its own, so that none inherits another's allocator, caches or peak memory.
+Every contender runs in a process of its own, so that none inherits another's allocator or peak memory.
 """
 
 import multiprocessing

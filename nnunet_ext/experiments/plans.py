@@ -64,12 +64,9 @@ def _read_plans(folder: Path, name: str) -> dict[str, Any]:
 
 
 def _refuse_to_replace(path: Path, plans: dict[str, Any]) -> None:
-    if path.exists():
-        existing = json.loads(path.read_bytes())
-        if existing == json.loads(json.dumps(plans)):
-            return
-        if PLANS_KEY not in existing:
-            raise InputError(f"{path} is one of nnU-Net's own files. Choose another --name.")
+    reserved = path.stem in ("dataset", "dataset_fingerprint", "splits_final")
+    if reserved or (path.exists() and PLANS_KEY not in json.loads(path.read_bytes())):
+        raise InputError(f"{path} is one of nnU-Net's own files. Choose another --name.")
     for results in dataset_folders("nnUNet_results", plans["dataset_name"]):
         for checkpoint in results.glob(f"*__{path.stem}__*/fold_*/checkpoint_*.pth"):
             model = checkpoint.parents[1]

@@ -25,7 +25,7 @@ class SegmentationNetwork(nn.Module):
     precision: Precision = "auto"
 
     def logits(self, image: Tensor) -> list[Tensor]:
-        """The outputs for a padded image, the prediction first. Others are needed for deep supervision only."""
+        """The outputs for a padded image, the prediction first. The others serve deep supervision."""
         raise NotImplementedError
 
     def forward(self, image: Tensor) -> Tensor | list[Tensor]:

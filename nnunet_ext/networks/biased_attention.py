@@ -12,7 +12,7 @@ _SCORES_AT_ONCE = 2**20  # few enough to stay in the processor's cache
 
 
 def biased_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float) -> Tensor:
-    """Attention over (windows, heads, tokens, features), with one (heads, tokens, tokens) bias for all windows."""
+    """Attention over (windows, heads, tokens, features), plus a (heads, tokens, tokens) bias."""
     if query.device.type == "cpu" and not torch.compiler.is_compiling():
         with computing_in(torch.float32, query.device):  # faster than bf16 for heads this narrow
             return _CpuAttention.apply(query, key, value, bias.contiguous(), scale)
@@ -30,8 +30,8 @@ class _CpuAttention(torch.autograd.Function):
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float) -> Tensor:
         ctx.scale = scale
         ctx.save_for_backward(query, key, value, bias)
-        inputs = (tensor.detach().float() for tensor in (query, key, value, bias[None]))
-        return F.scaled_dot_product_attention(*inputs, scale=scale).to(value.dtype)
+        q, k, v, mask = (tensor.detach().float() for tensor in (query, key, value, bias[None]))
+        return F.scaled_dot_product_attention(q, k, v, mask, scale=scale).to(value.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, None]:

@@ -4,7 +4,7 @@ from monai.networks import nets
 from torch import Tensor, nn
 
 from nnunet_ext.networks.base import SegmentationNetwork, padded_size
-from nnunet_ext.networks.normalisation import use_fast_normalisation
+from nnunet_ext.networks.fast_layers import use_fast_layers
 from nnunet_ext.networks.swin import FastSwin
 
 
@@ -12,7 +12,7 @@ class _Comparator(SegmentationNetwork):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
-        use_fast_normalisation(self)
+        use_fast_layers(self)
 
     def logits(self, image: Tensor) -> list[Tensor]:
         return [self.network(image)]

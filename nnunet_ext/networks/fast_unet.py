@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from nnunet_ext.networks.base import SegmentationNetwork
-from nnunet_ext.networks.normalisation import use_fast_normalisation
+from nnunet_ext.networks.fast_layers import use_fast_layers
 
 
 class FastUNet(SegmentationNetwork):
@@ -15,7 +15,7 @@ class FastUNet(SegmentationNetwork):
         super().__init__()
         self.encoder, self.decoder = unet.encoder, unet.decoder
         self.stride = (1, 1, 1)  # the planner chooses a patch that needs no padding
-        use_fast_normalisation(self)
+        use_fast_layers(self)
 
     @property
     def deep_supervision(self) -> bool:

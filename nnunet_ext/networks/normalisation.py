@@ -1,8 +1,8 @@
 """Group and instance normalisation that keep a channels-last tensor as it is.
 
 Torch's instance norm copies such a tensor to the default layout, as its group norm does on CUDA. On the CPU,
-its group norm's backward pass is not vectorised for groups of few channels, and costs more than the
-convolutions around it.
+its group norm sums a whole volume in one fp32 number, which is off by up to 2% at 128 cubed, and its backward
+pass costs more than the convolutions around it.
 """
 
 from typing import Any
@@ -10,40 +10,28 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+_VOXELS_PER_SUM = 2**15
+
 
 class GroupNorm(nn.GroupNorm):
     """`nn.GroupNorm` for (batch, channels, z, y, x), with the same parameters and results."""
 
     def forward(self, input: Tensor) -> Tensor:
-        channels = self.num_channels
-        weight = self.weight if self.affine else torch.ones(channels, device=input.device)
-        bias = self.bias if self.affine else torch.zeros(channels, device=input.device)
+        weight = self.weight if self.affine else torch.ones(self.num_channels, device=input.device)
+        bias = self.bias if self.affine else torch.zeros(self.num_channels, device=input.device)
         if input.device.type == "cpu" and not torch.compiler.is_compiling():
             return _CpuGroupNorm.apply(input, weight, bias, self.num_groups, self.eps)
 
-        mean = _group_mean(input.mean((2, 3, 4), dtype=torch.float32), self.num_groups)
-        square = _group_mean(input.float().square().mean((2, 3, 4)), self.num_groups)
-        scale = weight * torch.rsqrt((square - mean.square()).clamp_min(0) + self.eps)
-        shift = bias - mean * scale
-        return torch.addcmul(shift[..., None, None, None], input, scale[..., None, None, None]).to(
-            input.dtype
-        )
+        squares, values = input.float().square().mean((2, 3, 4)), input.mean((2, 3, 4), dtype=torch.float32)
+        mean, rstd = _statistics(squares, values, self.num_groups, self.eps)
+        scale, shift = (term[..., None, None, None] for term in (weight * rstd, bias - mean * weight * rstd))
+        return torch.addcmul(shift, input, scale).to(input.dtype)
 
 
-def use_fast_normalisation(network: nn.Module) -> None:
-    """Replace each group and instance norm in `network` with its equal. Checkpoint keys do not change."""
-    replacements: dict[nn.Module, GroupNorm] = {}  # a layer may be registered under several names
-    for parent in list(network.modules()):
-        for name, layer in list(parent.named_children()):
-            if type(layer) is nn.GroupNorm:
-                groups, channels = layer.num_groups, layer.num_channels
-            elif type(layer) is nn.InstanceNorm3d and not layer.track_running_stats:
-                groups = channels = layer.num_features
-            else:
-                continue
-            fast = replacements.setdefault(layer, GroupNorm(groups, channels, layer.eps, layer.affine))
-            fast.weight, fast.bias = layer.weight, layer.bias
-            setattr(parent, name, fast)
+def _statistics(squares: Tensor, values: Tensor, groups: int, eps: float) -> tuple[Tensor, Tensor]:
+    """From each channel's mean square and mean, its group's mean and reciprocal deviation."""
+    mean = _group_mean(values, groups)
+    return mean, torch.rsqrt((_group_mean(squares, groups) - mean.square()).clamp_min(0) + eps)
 
 
 def _group_mean(values: Tensor, groups: int) -> Tensor:
@@ -53,41 +41,28 @@ def _group_mean(values: Tensor, groups: int) -> Tensor:
 
 
 class _CpuGroupNorm(torch.autograd.Function):
+    """Built from batch norm's kernels, which are vectorised over channels and read bf16 directly."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last_3d)
-        batch, channels = x.shape[:2]
-        y, mean, rstd = torch.native_group_norm(
-            x, weight, bias, batch, channels, x[0, 0].numel(), groups, eps
-        )
+        mean, rstd = _statistics(*_channel_means(x, x, torch.zeros(x.shape[:2])), groups, eps)
+        y, ones, unused = torch.empty_like(x), torch.ones_like(weight), (torch.empty(0), torch.empty(0))
+        for n, (sample, out) in enumerate(zip(x.split(1), y.split(1), strict=True)):
+            torch.native_batch_norm(
+                sample, weight * rstd[n], bias, mean[n], ones, False, 0, 0, out=(out, *unused)
+            )
         ctx.groups = groups
-        ctx.save_for_backward(x, weight, *(s.repeat_interleave(channels // groups, 1) for s in (mean, rstd)))
+        ctx.save_for_backward(x, weight, mean, rstd)
         return y
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
         x, weight, mean, rstd = ctx.saved_tensors
         grad = grad.contiguous(memory_format=torch.channels_last_3d)
-        # Batch norm's kernel sums grad * normalised x, and grad, over each channel of a sample in one pass.
-        sums = [
-            torch.ops.aten.native_batch_norm_backward(
-                grad[n : n + 1],
-                x[n : n + 1],
-                weight,
-                None,
-                None,
-                mean[n],
-                rstd[n],
-                True,
-                0,
-                [False, True, True],
-            )[1:]
-            for n in range(len(x))
-        ]
-        grad_weight, grad_bias = (torch.stack(column) for column in zip(*sums, strict=True))
-        voxels = x[0, 0].numel()
-        slope = -rstd.square() * _group_mean(grad_weight * weight, ctx.groups) / voxels
-        offset = -rstd * _group_mean(grad_bias * weight, ctx.groups) / voxels - slope * mean
+        covariance, mean_grad = _channel_means(grad, x, mean)
+        slope = -(rstd**3) * _group_mean(covariance * weight, ctx.groups)
+        offset = -rstd * _group_mean(mean_grad * weight, ctx.groups) - slope * mean
 
         def rows(tensor: Tensor) -> Tensor:  # (batch, z * y, x * channels): long enough to vectorise
             return tensor.movedim(1, -1).flatten(3).flatten(1, 2)
@@ -98,4 +73,20 @@ class _CpuGroupNorm(torch.autograd.Function):
         grad_x = torch.empty_like(x)
         torch.addcmul(along_rows(offset), rows(x), along_rows(slope), out=rows(grad_x))
         rows(grad_x).addcmul_(rows(grad), along_rows(weight * rstd))
-        return grad_x, grad_weight.sum(0), grad_bias.sum(0), None, None
+        voxels = x[0, 0].numel()
+        return grad_x, voxels * (covariance * rstd).sum(0), voxels * mean_grad.sum(0), None, None
+
+
+def _channel_means(a: Tensor, b: Tensor, centre: Tensor) -> Tensor:
+    """The means of `a * (b - centre)` and of `a` over the voxels, as (2, batch, channels) in fp32."""
+    ones, wanted = torch.ones(a.shape[1]), [False, True, True]
+    slices = max(1, _VOXELS_PER_SUM // a[0, 0, 0].numel())
+    sums = [
+        total
+        for n in range(len(a))
+        for slabs in zip(a[n : n + 1].split(slices, 2), b[n : n + 1].split(slices, 2), strict=True)
+        for total in torch.ops.aten.native_batch_norm_backward(
+            *slabs, ones, None, None, centre[n], ones, True, 0, wanted
+        )[1:]
+    ]
+    return torch.stack(sums).view(len(a), -1, 2, a.shape[1]).sum(1).transpose(0, 1) / a[0, 0].numel()

@@ -76,7 +76,7 @@ def _block(block: Any, x: Tensor) -> Tensor:
 def _attend(attention: Any, windows: Tensor, wrapped: Tensor | None) -> Tensor:
     """Attention inside each of (windows, tokens, channels), before the output projection.
 
-    `wrapped` says, for each token and axis, whether the shift brought it round from the other end. Tokens that
+    `wrapped` says, for each token and axis, whether the shift brought it from the other end. Tokens that
     differ in this must not see each other. Six more features of queries and keys say so, in place of a mask
     for every window: their product is 0 for tokens that agree and `_APART` for each axis where they differ.
     """
@@ -91,5 +91,6 @@ def _attend(attention: Any, windows: Tensor, wrapped: Tensor | None) -> Tensor:
         key = torch.cat([key, apart * (1 - wrapped), apart * wrapped, filler], dim=-1)
         value = F.pad(value, (0, key.shape[-1] - features))
     bias = attention.relative_position_bias_table.T[:, attention.relative_position_index[:tokens, :tokens]]
-    mixed = biased_attention(*(t.transpose(1, 2) for t in (query, key, value)), bias, attention.scale)
+    query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+    mixed = biased_attention(query, key, value, bias, attention.scale)
     return mixed.transpose(1, 2)[..., :features].flatten(2)

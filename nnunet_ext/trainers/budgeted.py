@@ -1,4 +1,4 @@
-"""nnU-Net's trainer with settings, a budget and safe checkpoints. All of this project's trainers build on it."""
+"""nnU-Net's trainer with settings, a budget and safe checkpoints. All our trainers build on it."""
 
 import json
 import math
@@ -211,8 +211,9 @@ class BudgetedTrainer(nnUNetTrainer):
             ):
                 break
         self.print_to_log_file(
-            f"{self.progress.steps} steps in {self.progress.seconds:.0f} s, {self.budget.spent(self.progress):.1%} "
-            f"of the budget. Getting batches took {waiting / max(busy, 1e-9):.0%} of this epoch's training."
+            f"{self.progress.steps} steps in {self.progress.seconds:.0f} s,",
+            f"{self.budget.spent(self.progress):.1%} of the budget.",
+            f"Getting batches took {waiting / max(busy, 1e-9):.0%} of this epoch's training.",
         )
         return torch.stack(losses).cpu().numpy()
 

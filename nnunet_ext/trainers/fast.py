@@ -17,7 +17,7 @@ from nnunet_ext.networks.base import SegmentationNetwork
 from nnunet_ext.networks.precision import compute_dtype
 from nnunet_ext.trainers.budgeted import BudgetedTrainer
 from nnunet_ext.training.allocator import keep_freed_memory
-from nnunet_ext.training.loader import TargetFormat, PatchLoader
+from nnunet_ext.training.loader import PatchLoader, TargetFormat
 from nnunet_ext.training.recipes import Recipe
 from nnunet_ext.training.sampling import PatchSampler
 from nnunet_ext.training.settings import Settings
@@ -97,7 +97,7 @@ class FastTrainer(BudgetedTrainer):
         return nullcontext()  # the network sets its own autocast
 
     def set_deep_supervision_enabled(self, enabled: bool) -> None:
-        self.bare_network().deep_supervision = enabled  # type: ignore[assignment]
+        self.bare_network().deep_supervision = enabled
 
     def _get_deep_supervision_scales(self) -> list[list[float]]:
         return [[1.0, 1.0, 1.0]] * len(self.output_weights())

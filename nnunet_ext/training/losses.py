@@ -47,8 +47,9 @@ class DiceLoss(nn.Module):
     def _one_hot(self, target: Tensor, classes: int) -> tuple[Tensor, Tensor | None]:
         """The truth as (batch, classes, voxels), and which voxels count if not all do."""
         if self.regions:
-            valid = None if self.ignore_label is None else ~target[:, -1:].bool()
-            return target[:, :classes].float(), valid
+            if self.ignore_label is None:
+                return target.float(), None
+            return (target[:, :-1] & ~target[:, -1:]).float(), ~target[:, -1:]
         valid = None if self.ignore_label is None else target != self.ignore_label
         return (target == torch.arange(classes, device=target.device)[:, None]).float(), valid
 

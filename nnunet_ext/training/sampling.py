@@ -106,7 +106,7 @@ class PatchSampler:
         return create_affine_matrix_3d(angles, scales)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(np.require(array, requirements="CW"))
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         return tensor.pin_memory() if self.pin_memory else tensor
 
 

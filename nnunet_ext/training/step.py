@@ -60,7 +60,7 @@ def apply_gradients(optimiser: torch.optim.Optimizer, scaler: torch.amp.GradScal
         scaler.step(optimiser)
         scaler.update()
     elif optimiser.defaults.get("fused"):
-        # The flag by which GradScaler has a fused optimiser skip a step, without the host waiting for the GPU.
+        # The flag by which GradScaler has a fused optimiser skip a step, without waiting for the GPU.
         optimiser.found_inf = (~finite).float()  # type: ignore[attr-defined]
         optimiser.step()
     elif finite:

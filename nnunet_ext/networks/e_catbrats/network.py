@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from nnunet_ext.networks.base import SegmentationNetwork
 from nnunet_ext.networks.e_catbrats.encoder_blocks import CATBlock, shuffle_channels
-from nnunet_ext.networks.normalisation import use_fast_normalisation
+from nnunet_ext.networks.fast_layers import use_fast_layers
 from nnunet_ext.networks.swin import FastSwin
 
 
@@ -55,7 +55,7 @@ class ECATBraTS(SegmentationNetwork):
             for deep, skip in zip(widths[::-1], [*widths[-2::-1], width], strict=True)
         )
         self.head = nn.Conv3d(width, outputs, 1)
-        use_fast_normalisation(self)
+        use_fast_layers(self)
 
     def logits(self, image: Tensor) -> list[Tensor]:
         skips = [self.image_block(image)]

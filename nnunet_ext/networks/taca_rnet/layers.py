@@ -3,15 +3,12 @@
 import math
 
 from torch import Tensor, nn
-from torch.nn import functional as F
-
-from nnunet_ext.networks.normalisation import GroupNorm
 
 WIDTH = 32  # of everything after the encoder (3.2)
 
 
-def group_norm(channels: int) -> GroupNorm:
-    return GroupNorm(math.gcd(8, channels), channels)
+def group_norm(channels: int) -> nn.GroupNorm:
+    return nn.GroupNorm(math.gcd(8, channels), channels)
 
 
 class ConvBlock(nn.Module):
@@ -28,17 +25,12 @@ class ConvBlock(nn.Module):
         normalise: bool = True,
     ) -> None:
         super().__init__()
+        z, y, x = (dilation * (side // 2) for side in kernel)
         self.norm = group_norm(inputs) if normalise else nn.Identity()
-        self.conv = nn.Conv3d(inputs, outputs, kernel, stride, dilation=dilation)
+        self.conv = nn.Conv3d(inputs, outputs, kernel, stride, (z, y, x), dilation)
 
     def forward(self, x: Tensor) -> Tensor:
-        conv, weight = self.conv, self.conv.weight
-        for axis, dilation in enumerate(conv.dilation, start=2):
-            if dilation >= x.shape[axis] and weight.shape[axis] == 3:  # the outer taps see only padding
-                weight = weight.narrow(axis, 1, 1)
-        padding = [conv.dilation[0] * (side // 2) for side in weight.shape[2:]]
-        dilations = [max(1, reach) for reach in padding]
-        return F.conv3d(self.norm(x), weight, conv.bias, conv.stride, padding, dilations).relu_()
+        return self.conv(self.norm(x)).relu_()
 
 
 def up(channels: int, times: int = 1) -> list[nn.Module]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from nnunet_ext.networks.base import SegmentationNetwork
+from nnunet_ext.networks.fast_layers import use_fast_layers
 from nnunet_ext.networks.resize import resize
 from nnunet_ext.networks.taca_rnet.ara import AxisReverseAttention
 from nnunet_ext.networks.taca_rnet.encoder import Encoder
@@ -68,7 +69,7 @@ class TacaRNet(SegmentationNetwork):
         *,
         widths: Sequence[int] = (16, 32, 64, 128, 256),
         normals: Sequence[int] = (0, 1, 2),
-        variant: Variant = Variant(),  # noqa: B008
+        variant: Variant = Variant(),
     ) -> None:
         super().__init__()
         if len(widths) != 5:
@@ -76,7 +77,7 @@ class TacaRNet(SegmentationNetwork):
         if sorted(normals) != [0, 1, 2]:
             raise ValueError(f"normals must be the axes 0, 1 and 2 in some order, got {normals}")
         planes = {plane: normals[PLANES.index(plane)] for plane in variant.planes}
-        # The paper's coronal kernel is flat along its height, the sagittal along width, the axial along depth.
+        # The paper's coronal kernel is flat along height, its sagittal along width, its axial along depth.
         height_width_depth = (normals[1], normals[2], normals[0])
 
         self.encoder = Encoder(inputs, widths)
@@ -90,6 +91,7 @@ class TacaRNet(SegmentationNetwork):
             for level in (5, 4, 3)
             if variant.has_cascade
         )
+        use_fast_layers(self)
 
     def logits(self, image: Tensor) -> list[Tensor]:
         features = [reduce(f) for reduce, f in zip(self.reductions, self.encoder(image)[2:], strict=True)]

@@ -1,0 +1,243 @@
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+from torch import distributed
+
+from nnunet_ext.trainers import TRAINERS, budgeted
+from nnunet_ext.training.intensity import NNUNET_INTENSITY, scale_by_a_tenth, shift_by_a_tenth
+from nnunet_ext.training.schedule import Budget, Progress
+from tests.networks.tools import DEVICES, relative_error
+from tests.training.tools import LABELS, make_trainer
+
+
+def ready(name, **options):
+    trainer = make_trainer(name, **options)
+    trainer.initialize()
+    return trainer
+
+
+def weights(trainer):
+    return torch.cat([parameter.detach().flatten() for parameter in trainer.network.parameters()])
+
+
+def checkpoint(trainer, name="final"):
+    return torch.load(Path(trainer.output_folder, f"checkpoint_{name}.pth"), weights_only=False)
+
+
+def test_names_are_frozen_and_classes_pickle():
+    taca = "axial coronal sagittal noASPP noCFP noARA noMSCF onlyTACR onlyPD"
+    ecat = "groups2 noAttention noShuffle noShuffleNoAttention"
+    plain = "TacaRNet ECATBraTS SegResNet UNETR SwinUNETR CATBraTS BaselineUNet FastUNet"
+    assert set(TRAINERS) == {
+        *(f"TacaRNetTrainer_{suffix}" for suffix in taca.split()),
+        *(f"ECATBraTSTrainer_{suffix}" for suffix in ecat.split()),
+        *(f"{name}Trainer" for name in plain.split()),
+    }
+    assert all(pickle.loads(pickle.dumps(trainer)) is trainer for trainer in TRAINERS.values())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("labels", LABELS)
+@pytest.mark.parametrize("name", ["TacaRNetTrainer", "ECATBraTSTrainer", "FastUNetTrainer"])
+def test_trains_on_every_kind_of_label(name, labels, device):
+    trainer = ready(name, labels=labels, device=device, epochs=1, iterations=2)
+    before = weights(trainer)
+    trainer.run_training()
+    assert not torch.equal(weights(trainer), before)
+    stored = checkpoint(trainer)
+    assert {value.dtype for value in stored["network_weights"].values()} <= {torch.float32, torch.int64}
+    assert abs(stored["logging"]["val_losses"][0]) < 20
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper", "nnunet"])
+@pytest.mark.parametrize("name", ["TacaRNetTrainer", "ECATBraTSTrainer", "SegResNetTrainer"])
+def test_every_recipe_runs(name, recipe):
+    trainer = make_trainer(name, recipe=recipe, epochs=1, iterations=1, patch_size=[16] * 3, batch_size=1)
+    trainer.run_training()
+    assert json.loads(Path(trainer.output_folder, "run.json").read_text())["steps"] == 1
+    assert isinstance(trainer.optimizer, torch.optim.SGD if recipe == "nnunet" else torch.optim.AdamW)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "rate", "decay", "at_a_quarter"),
+    [
+        ("TacaRNetTrainer", {}, 1e-3, 1e-2, 0.75**0.9),
+        ("ECATBraTSTrainer", {}, 5e-5, 1e-5, (2 + 2**0.5) / 4),
+        ("ECATBraTSTrainer", {"recipe": "nnunet"}, 1e-2, 3e-5, 0.75**0.9),
+        ("SegResNetTrainer", {"recipe": "paper"}, 5e-5, 1e-5, (2 + 2**0.5) / 4),
+        ("TacaRNetTrainer", {"learning_rate": 0.02}, 0.02, 1e-2, 0.75**0.9),
+        ("BaselineUNetTrainer", {"learning_rate": 0.02, "recipe": "paper"}, 1e-2, 3e-5, 0.75**0.9),
+    ],
+)
+def test_optimisers_and_schedules(name, options, rate, decay, at_a_quarter):
+    trainer = ready(name, **options)
+    assert (trainer.budget.epochs, trainer.budget.iterations) == (1000, 250)
+    trainer.progress = Progress(steps=62_500)
+    trainer.lr_scheduler.step()
+    group = trainer.optimizer.param_groups[0]
+    assert (group["lr"], group["weight_decay"]) == pytest.approx((rate * at_a_quarter, decay))
+
+
+def test_paper_recipes_are_as_written():
+    taca, ecat = (ready(name, recipe="paper") for name in ("TacaRNetTrainer", "ECATBraTSTrainer"))
+    saved = [trainer.plans_manager.plans["configurations"]["3d_fullres"] for trainer in (taca, ecat)]
+    assert [(c["patch_size"], c["batch_size"]) for c in saved] == [([128] * 3, 16), ([96, 128, 128], 2)]
+    assert (taca.budget.epochs, taca.budget.iterations, taca.passes_per_step()) == (500, 1, 8)
+    taca_loader, ecat_loader = (trainer.get_dataloaders()[0] for trainer in (taca, ecat))
+    assert taca_loader.foreground == [False] * 16
+    assert taca_loader.intensity == ((1, shift_by_a_tenth),)
+    assert ecat_loader.intensity == ((1, scale_by_a_tenth), (1, shift_by_a_tenth))
+    assert all(x.sampler.rotation is None and x.flip_axes == (0, 1, 2) for x in (taca_loader, ecat_loader))
+    assert ready("TacaRNetTrainer").get_dataloaders()[0].intensity == NNUNET_INTENSITY
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_baseline_s_steps_are_nnunet_s(device):
+    baseline, stock = ready("BaselineUNetTrainer", device=device), ready(nnUNetTrainer, device=device)
+    stock.network.load_state_dict(baseline.network.state_dict())
+    assert type(baseline).get_dataloaders is nnUNetTrainer.get_dataloaders
+    loader = stock.get_dataloaders()[0]
+    for steps, batch in zip((0, 249, 250, 999), loader, strict=False):
+        baseline.progress = Progress(steps)
+        for trainer in (baseline, stock):
+            trainer.lr_scheduler.step(steps // 250)
+            with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+                trainer.train_step(batch)
+    assert torch.equal(weights(baseline), weights(stock))
+
+
+def test_accumulated_gradients_equal_the_whole_batch_s(monkeypatch):
+    gradients = []
+    for voxels, passes in ((32**3 * 5, 1), (1, 3)):
+        monkeypatch.setattr(budgeted, "_VOXELS_PER_PASS", voxels)
+        trainer = ready("TacaRNetTrainer", patch=(32, 32, 32), batch_size=5, seed=0, precision="fp32")
+        assert trainer.passes_per_step() == passes
+        trainer.train_step(next(trainer.get_dataloaders()[0]))
+        gradients.append(torch.cat([parameter.grad.flatten() for parameter in trainer.network.parameters()]))
+    assert relative_error(*gradients) < 1e-4
+
+
+def test_minutes_drive_the_rate_and_end_the_epoch(monkeypatch):
+    trainer, rates = make_trainer("TacaRNetTrainer", minutes=1, iterations=4), []
+
+    def ten_second_step(batch):
+        rates.append(trainer.optimizer.param_groups[0]["lr"])
+        return {"loss": torch.ones(())}
+
+    trainer.train_step = ten_second_step
+    monkeypatch.setattr(budgeted.time, "perf_counter", lambda: 10.0 * len(rates))
+    trainer.run_training()
+    assert rates == pytest.approx([1e-3 * (1 - used / 60) ** 0.9 for used in (0, 0, 10, 20, 30, 40, 50)])
+    assert (trainer.progress, trainer.current_epoch) == (Progress(7, 60), 2)
+
+
+def test_stock_plans_move_the_schedule_once_an_epoch():
+    assert Budget(10, 4, stepwise=False).spent(Progress(7)) == 0.1
+    assert Budget(10, 4).spent(Progress(7)) == 0.175
+
+
+def test_a_continued_run_ends_with_the_same_weights(monkeypatch, tmp_path):
+    options = {"epochs": 2, "iterations": 3, "seed": 1}
+    whole = make_trainer("TacaRNetTrainer", **options)
+    whole.run_training()
+
+    monkeypatch.setenv("nnUNet_results", str(tmp_path / "interrupted"))
+    monkeypatch.setattr(budgeted, "_SAVE_AFTER_SECONDS", 0)  # closes the epoch after every step
+    first = make_trainer("TacaRNetTrainer", **options)
+    step = first.train_step
+    first.train_step = lambda batch: step(batch) if first.progress.steps < 2 else 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        first.run_training()
+    second = make_trainer("TacaRNetTrainer", resume=True, **options)
+    second.load_checkpoint(f"{second.output_folder}/checkpoint_latest.pth")
+    assert (second.progress.steps, second.current_epoch) == (2, 2)
+    second.run_training()
+    assert torch.equal(weights(second), weights(whole))
+
+
+def test_checkpoints_hold_all_of_nnunet_s_and_the_version():
+    ours, stock = ready("BaselineUNetTrainer"), ready(nnUNetTrainer)
+    for trainer in (ours, stock):
+        trainer.save_checkpoint(f"{trainer.output_folder}/checkpoint_final.pth")
+    assert checkpoint(ours).keys() == {*checkpoint(stock), "nnunet_ext"}
+    assert checkpoint(ours)["nnunet_ext"]["version"] == budgeted.__version__
+
+
+@pytest.mark.parametrize(("mirroring", "axes"), [(True, (0, 1, 2)), (False, None)])
+def test_no_mirroring_is_for_prediction_only(mirroring, axes):
+    trainer = make_trainer("TacaRNetTrainer", epochs=1, iterations=1, mirroring=mirroring)
+    trainer.run_training()
+    assert checkpoint(trainer)["inference_allowed_mirroring_axes"] == axes
+    assert trainer.dataloader_train.flip_axes == (0, 1, 2)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["TacaRNetTrainer", "FastUNetTrainer", "BaselineUNetTrainer"])
+def test_a_loss_that_is_not_finite_never_reaches_the_weights(name, device):
+    trainer = ready(name, device=device)
+    batch, before = next(trainer.get_dataloaders()[0]), weights(trainer)
+    trainer.train_step(batch | {"data": batch["data"] * torch.nan})
+    assert torch.equal(weights(trainer), before)
+    for _ in range(8):  # enough for fp16's loss scale to settle
+        trainer.train_step(batch)
+    assert weights(trainer).isfinite().all()
+    assert not torch.equal(weights(trainer), before)
+
+
+def test_divergence_stops_the_run_and_names_the_setting():
+    trainer = make_trainer("TacaRNetTrainer", epochs=1, iterations=3)
+    trainer.train_step = lambda batch: {"loss": torch.tensor(torch.nan)}
+    with pytest.raises(SystemExit, match="--learning-rate"):
+        trainer.run_training()
+    assert not list(Path(trainer.output_folder).glob("*.pth"))
+
+
+def test_a_fresh_start_never_overwrites_a_trained_fold():
+    make_trainer("TacaRNetTrainer", epochs=1, iterations=1).run_training()
+    with pytest.raises(SystemExit, match="Add --c"):
+        make_trainer("TacaRNetTrainer", epochs=1, iterations=1).run_training()
+
+
+def test_mistakes_end_with_the_remedy(monkeypatch):
+    with pytest.raises(SystemExit, match="3d_fullres, not 2d"):
+        ready("ECATBraTSTrainer", configuration="2d")
+    with pytest.raises(SystemExit, match="--epochs 0"):
+        make_trainer("TacaRNetTrainer", epochs=0)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match="-device cpu"):
+        make_trainer("TacaRNetTrainer", device="cuda")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("name", "precision", "ddp", "compiled"),
+    [
+        ("TacaRNetTrainer", "auto", False, "t"),
+        ("TacaRNetTrainer", "fp16", True, "t"),
+        ("ECATBraTSTrainer", "auto", True, "t"),
+        ("ECATBraTSTrainer", "fp16", False, "f"),
+        ("FastUNetTrainer", "auto", True, "f"),
+    ],
+)
+def test_learns_on_cuda(name, precision, ddp, compiled, monkeypatch, request):
+    monkeypatch.setenv("nnUNet_compile", compiled)
+    if ddp:
+        distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
+        request.addfinalizer(distributed.destroy_process_group)
+    rate = 1e-2 if name == "FastUNetTrainer" else 3e-3
+    trainer = make_trainer(
+        name,
+        device="cuda",
+        precision=precision,
+        learning_rate=rate,
+        epochs=2,
+        iterations=60,
+        batch_size=4,
+        seed=0,
+    )
+    trainer.run_training()
+    assert checkpoint(trainer)["logging"]["dice_per_class_or_region"][-1][0] > 0.7
