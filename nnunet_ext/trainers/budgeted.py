@@ -24,6 +24,7 @@ from nnunet_ext.training.plots import OccasionalPlots
 from nnunet_ext.training.recipes import Recipe
 from nnunet_ext.training.schedule import Budget, Progress
 from nnunet_ext.training.settings import PLANS_KEY, Settings
+from nnunet_ext.training.signals import StopRequest
 from nnunet_ext.training.step import apply_gradients, backward_in_passes, make_optimiser
 
 _SAVE_AFTER_SECONDS = 300  # at the end of an epoch; an epoch that runs this long is closed early
@@ -73,6 +74,7 @@ class BudgetedTrainer(nnUNetTrainer):
         self.budget = self._make_budget()
         self.num_epochs, self.num_iterations_per_epoch = self.budget.epochs, self.budget.iterations
         self._warmed_up = False
+        self._stop = StopRequest()
 
     @classmethod
     def choose_recipe(cls, settings: Settings) -> Recipe:
@@ -156,16 +158,30 @@ class BudgetedTrainer(nnUNetTrainer):
         with _without_traceback():
             self._refuse_to_overwrite()
             self.on_train_start()
-            saved_at = time.monotonic()
-            while self.budget.spent(self.progress) < 1:
-                self.run_epoch()
-                if time.monotonic() - saved_at >= _SAVE_AFTER_SECONDS:
-                    self._save_finished_epochs("checkpoint_latest.pth")
-                    saved_at = time.monotonic()
+            with self._stop:
+                self._run_epochs()
             if self.local_rank == 0:
                 self.logger.local_logger.plot_now(self.output_folder)
             self._record_training()
             self.on_train_end()
+
+    def _run_epochs(self) -> None:
+        saved_at = time.monotonic()
+        try:
+            while self.budget.spent(self.progress) < 1:
+                self.run_epoch()
+                if time.monotonic() - saved_at >= _SAVE_AFTER_SECONDS:
+                    self._save_latest()
+                    saved_at = time.monotonic()
+        except (
+            InterruptedError,
+            RuntimeError,
+        ):  # the same signal may have ended nnU-Net's augmentation workers
+            if not self._stop.number:
+                raise
+            self._save_latest()
+            self.print_to_log_file(f"Stopped and saved after {self.progress.steps} steps. Add --c to go on.")
+            raise SystemExit(128 + self._stop.number) from None
 
     def _refuse_to_overwrite(self) -> None:
         if not self.continuing and any(Path(self.output_folder).glob("checkpoint_*.pth")):
@@ -204,7 +220,11 @@ class BudgetedTrainer(nnUNetTrainer):
                 busy += time.perf_counter() - start
             self._warmed_up = True
             # Ranks must agree on the time, or they would use different rates and stop at different steps.
-            self.progress = Progress(self.progress.steps + 1, self._largest(seconds_before + busy))
+            seconds, stop = self._largest(seconds_before + busy, self._stop.number)
+            self.progress = Progress(self.progress.steps + 1, seconds)
+            if stop:
+                self._stop.number = int(stop)
+                raise InterruptedError
             if (
                 self.budget.spent(self.progress) >= 1
                 or self.progress.seconds - seconds_before >= _SAVE_AFTER_SECONDS
@@ -217,13 +237,13 @@ class BudgetedTrainer(nnUNetTrainer):
         )
         return torch.stack(losses).cpu().numpy()
 
-    def _largest(self, value: float) -> float:
-        """The largest of the ranks' values."""
+    def _largest(self, *values: float) -> list[float]:
+        """Each value's largest over the ranks."""
         if not self.is_ddp:
-            return value
-        shared = torch.tensor(value, dtype=torch.float64, device=self.device)
+            return list(values)
+        shared = torch.tensor(values, dtype=torch.float64, device=self.device)
         distributed.all_reduce(shared, distributed.ReduceOp.MAX)
-        return shared.item()
+        return shared.tolist()
 
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
         start = time.perf_counter()
@@ -232,9 +252,9 @@ class BudgetedTrainer(nnUNetTrainer):
 
     # What is stored
 
-    def _save_finished_epochs(self, name: str) -> None:
+    def _save_latest(self) -> None:
         self.current_epoch -= 1  # `save_checkpoint` counts the current epoch as finished
-        self.save_checkpoint(str(Path(self.output_folder, name)))
+        self.save_checkpoint(str(Path(self.output_folder, "checkpoint_latest.pth")))
         self.current_epoch += 1
 
     def save_checkpoint(self, filename: str) -> None:
@@ -244,7 +264,9 @@ class BudgetedTrainer(nnUNetTrainer):
             "network_weights": self.bare_network().state_dict(),
             "optimizer_state": self.optimizer.state_dict(),
             "grad_scaler_state": self.grad_scaler.state_dict() if self.grad_scaler else None,
-            "logging": self.logger.get_checkpoint(),
+            "logging": {
+                key: log[: self.current_epoch + 1] for key, log in self.logger.get_checkpoint().items()
+            },
             "_best_ema": self._best_ema,
             "current_epoch": self.current_epoch + 1,
             "init_args": self.my_init_kwargs,

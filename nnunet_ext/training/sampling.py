@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from batchgeneratorsv2.transforms.spatial.spatial import create_affine_matrix_3d
+from scipy import ndimage
 from torch import Tensor
 
 
@@ -22,14 +23,14 @@ class Crop:
         labels: (1, z, y, x), with -1 outside the scanned region.
         centre: Where the patch's centre lies in the crop, in voxels.
         matrix: Takes an offset from the patch's centre to one in the crop. None for a plain cut.
-        present: The labels that occur, if there is a matrix.
+        boxes: If there is a matrix, the box around each label that occurs.
     """
 
     image: Tensor
     labels: Tensor
     centre: np.ndarray
     matrix: np.ndarray | None
-    present: tuple[int, ...]
+    boxes: dict[int, tuple[slice, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,8 +73,8 @@ class PatchSampler:
         start = np.clip(start, 0, shape - 1)
         region = (slice(None), *map(slice, start.tolist(), np.clip(stop, start + 1, shape).tolist()))
         labels = np.asarray(labels[region])
-        present = () if matrix is None else tuple(v for v in range(labels.max() + 1) if (labels == v).any())
-        return Crop(self._tensor(image[region]), self._tensor(labels), centre - start, matrix, present)
+        boxes = {} if matrix is None else label_boxes(labels[0])
+        return Crop(self._tensor(image[region]), self._tensor(labels), centre - start, matrix, boxes)
 
     def _anchor(self, rng: np.random.Generator, locations: dict, foreground: bool) -> np.ndarray | None:
         """The voxel to centre on: of a random class, or else an annotated one if not all are."""
@@ -108,6 +109,11 @@ class PatchSampler:
     def _tensor(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         return tensor.pin_memory() if self.pin_memory else tensor
+
+
+def label_boxes(labels: np.ndarray) -> dict[int, tuple[slice, ...]]:
+    found = ndimage.find_objects(np.add(labels, 1, dtype=np.int16))
+    return {value: box for value, box in enumerate(found) if box}
 
 
 def _is(key: object, annotated: tuple[int, ...] | None) -> bool:

@@ -22,7 +22,7 @@ def make_patch(crop: Crop, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         return F.pad(crop.image, padding), F.pad(crop.labels, padding, value=-1)
 
     grid = _grid(crop.matrix, crop.centre, crop.image.shape[1:], size, crop.image.device)
-    return _sample(crop.image, grid), _sample_labels(crop, grid)
+    return _sample(crop.image, grid), _sample_labels(crop, np.linalg.inv(crop.matrix), grid)
 
 
 def _grid(
@@ -44,15 +44,21 @@ def _sample(volume: Tensor, grid: Tensor) -> Tensor:
     return F.grid_sample(volume[None], grid[None], align_corners=False)[0]
 
 
-def _sample_labels(crop: Crop, grid: Tensor) -> Tensor:
+def _sample_labels(crop: Crop, inverse: np.ndarray, grid: Tensor) -> Tensor:
     """Give each voxel the label with the largest trilinear weight, as nnU-Net does."""
+    size = np.array(grid.shape[:3])
     labels = crop.labels.new_full(grid.shape[:3], -1)
     best, outside = grid.new_zeros(labels.shape), grid.new_ones(labels.shape)
-    for first in range(0, len(crop.present), 8):  # a few at a time, so that memory does not grow with labels
-        values = crop.present[first : first + 8]
-        weights = _sample(torch.cat([crop.labels == value for value in values]).float(), grid)
-        for value, weight in zip(values, weights, strict=True):
-            labels.masked_fill_(weight > best, value)
-            torch.maximum(best, weight, out=best)
-            outside -= weight
+    for value, box in crop.boxes.items():
+        # Sampling is the costly part, so do it only where the label's box lands in the patch.
+        low, high = np.array([(side.start - 1, side.stop) for side in box]).T
+        middle = inverse @ ((low + high) / 2 - crop.centre) + (size - 1) / 2
+        extent = np.abs(inverse) @ ((high - low) / 2)
+        start, stop = (np.ceil(end).astype(int).clip(0, size) for end in (middle - extent, middle + extent))
+        if np.all(start < stop):
+            part = tuple(map(slice, start.tolist(), stop.tolist()))
+            weight = _sample((crop.labels == value).float(), grid[part])[0]
+            labels[part].masked_fill_(weight > best[part], value)
+            best[part].clamp_min_(weight)
+            outside[part].sub_(weight)
     return labels.masked_fill_(outside > best, -1)[None]

@@ -12,7 +12,7 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from scipy.stats import ks_2samp
 
 from nnunet_ext.training import intensity
-from nnunet_ext.training.sampling import Crop
+from nnunet_ext.training.sampling import Crop, label_boxes
 from nnunet_ext.training.spatial import make_patch
 from tests.networks.tools import DEVICES
 from tests.training.tools import make_trainer
@@ -70,15 +70,18 @@ def test_targets_are_those_of_nnunet_s_transforms(labels):
 def test_rotation_and_scaling_equal_nnunet_s(device):
     torch.manual_seed(0)
     image, labels = torch.randn(2, 15, 18, 13), torch.randint(-1, 11, (1, 15, 18, 13), dtype=torch.int8)
+    labels[0, 4:7, 9:13, 3:5], labels[0, 0, 0, 0] = 11, 13  # a small label, and one that misses the patch
     stock = SpatialTransform(
         (12, 10, 14), 0, False, p_rotation=1, rotation=0.4, p_scaling=1, scaling=1.3,
         border_mode_seg="constant", padding_value_seg=-1,
     )(image=image, segmentation=labels)  # fmt: skip
     matrix = create_affine_matrix_3d([0.4] * 3, [1.3] * 3)
-    crop = Crop(image.to(device), labels.to(device), np.array([7, 8.5, 6]), matrix, tuple(range(11)))
+    crop = Crop(
+        image.to(device), labels.to(device), np.array([7, 8.5, 6]), matrix, label_boxes(labels[0].numpy())
+    )
     found_image, found_labels = (tensor.cpu() for tensor in make_patch(crop, (12, 10, 14)))
     torch.testing.assert_close(found_image, stock["image"], atol=1e-4, rtol=0)
-    assert (found_labels == stock["segmentation"]).float().mean() > 0.999
+    assert torch.equal(found_labels, stock["segmentation"])
 
 
 class Fixed:

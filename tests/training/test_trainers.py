@@ -1,5 +1,6 @@
 import json
 import pickle
+import signal
 from pathlib import Path
 
 import pytest
@@ -157,6 +158,28 @@ def test_a_continued_run_ends_with_the_same_weights(monkeypatch, tmp_path):
     assert (second.progress.steps, second.current_epoch) == (2, 2)
     second.run_training()
     assert torch.equal(weights(second), weights(whole))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_saves_in_the_middle_of_an_epoch(number):
+    first = make_trainer("TacaRNetTrainer", epochs=2, iterations=3)
+    step, handler = first.train_step, signal.getsignal(number)
+
+    def signalled_step(batch):
+        if first.progress.steps == 3:
+            signal.raise_signal(number)
+        return step(batch)
+
+    first.train_step = signalled_step
+    with pytest.raises(SystemExit) as stopped:
+        first.run_training()
+    assert (stopped.value.code, signal.getsignal(number)) == (128 + number, handler)
+    second = make_trainer("TacaRNetTrainer", resume=True, epochs=2, iterations=3)
+    second.load_checkpoint(f"{second.output_folder}/checkpoint_latest.pth")
+    assert second.progress == first.progress
+    second.run_training()
+    assert (first.progress.steps, second.progress.steps) == (4, 6)
+    assert {len(log) for log in checkpoint(second)["logging"].values()} == {2}
 
 
 def test_checkpoints_hold_all_of_nnunet_s_and_the_version():
