@@ -51,9 +51,7 @@ def run_experiment(
         print(shlex.join(["nnunet-ext", "compare", workload.id, *options]))
         return None
 
-    for preparation in preparations:
-        if _run(machine, [preparation]):
-            raise InputError(f"nnU-Net could not {preparation.name} the dataset. Its error is above.")
+    _prepare(machine, preparations)
     workload.fix_folds()
     trainings = workload.trainings(trainers, folds)  # now that their cases are known
     failed = _run(machine, [job for job in trainings if not job.is_done()])
@@ -71,6 +69,17 @@ def run_experiment(
         f"{len(failed)} of {len(trainings)} jobs failed: {', '.join(job.name for job in failed)}. "
         f"Their errors are above, and the same command resumes them.\n{outcome}"
     )
+
+
+def prepare(dataset: int | str) -> None:
+    """Plan and preprocess with nnU-Net's default planner, as far as that is still missing."""
+    _prepare(ThisMachine(), Workload(dataset, DEFAULT_PLANS).preparations())
+
+
+def _prepare(machine: ThisMachine | Cluster, preparations: Sequence[Job]) -> None:
+    for preparation in preparations:
+        if _run(machine, [preparation]):
+            raise InputError(f"nnU-Net could not {preparation.name} the dataset. Its error is above.")
 
 
 def _run(machine: ThisMachine | Cluster, jobs: Sequence[Job]) -> list[Job]:
