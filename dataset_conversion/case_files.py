@@ -11,7 +11,8 @@ import numpy as np
 
 from dataset_conversion.alignment import REORIENTED, align, majority
 from dataset_conversion.cases import Case, ImageFile
-from dataset_conversion.errors import InputError
+from dataset_conversion.enhancement import contradicts, sample_of
+from dataset_conversion.errors import InputError, SchemeError
 from dataset_conversion.fingerprints import fingerprints
 from dataset_conversion.images import (
     Volume,
@@ -54,6 +55,8 @@ class Converted:
     fingerprints: list[str]
     label_values: list[int]
     """In the source's scheme."""
+    contradicts_scheme: bool | None
+    """Whether the images speak against what the scheme calls enhancing, if they tell."""
     source_header: str
     """In hexadecimal: the grid that `restore` returns to."""
     changes: list[str]
@@ -71,15 +74,16 @@ class Converted:
 def convert_case(job: Job, folder: Path | None) -> Converted:
     """Check a case, and write it to `folder` unless that is None. The error names all of its faulty files."""
     case = job.case
-    problems: list[str] = []
+    problems: dict[str, type[InputError]] = {}
     changes: dict[Path, str] = {}
     prints: set[str] = set()
+    samples: dict[str, np.ndarray] = {}
 
     def attempt(step: Callable[..., Result], *arguments: object, **options: object) -> Result | None:
         try:
             return step(*arguments, **options)
         except InputError as error:
-            problems.append(str(error))
+            problems[str(error)] = type(error)
             return None
 
     def aligned(volume: Volume | None) -> Volume | None:
@@ -91,10 +95,12 @@ def convert_case(job: Job, folder: Path | None) -> Converted:
             changes[moved.path] = change
         return moved
 
-    def convert_image(file: ImageFile, name: str) -> None:
+    def convert_image(sequence: str, file: ImageFile, name: str) -> None:
         # One image at a time, so that the next reuses its memory: fresh pages cost half as much as unpacking.
         if image := aligned(reference if file == central else attempt(_read_image, file, read_frames)):
             prints.update(fingerprints(image))
+            if tumour:
+                samples[sequence] = image.scale(image.stored[tumour].copy())
             if brain:
                 image = image.with_voxels(np.where(brain.stored, image.voxels, 0))
             if folder:
@@ -109,20 +115,24 @@ def convert_case(job: Job, folder: Path | None) -> Converted:
     central = majority(grids) if grids else None
     reference = attempt(_read_image, central, read_frames) if central else None
     brain = aligned(attempt(_read_mask, case.brain_mask, SCHEMES["egd"])) if case.brain_mask else None
-    for file, name in zip(case.images.values(), job.image_names, strict=True):
-        convert_image(file, name)
     label = attempt(_read_mask, case.label, job.source_scheme) if case.label else None
     placed = aligned(label)
+    tumour = sample_of(placed.box) if placed else None
+    for (sequence, file), name in zip(case.images.items(), job.image_names, strict=True):
+        convert_image(sequence, file, name)
     if problems or not reference:
-        raise InputError(" ".join(dict.fromkeys(problems)))
+        raise (SchemeError if SchemeError in problems.values() else InputError)(" ".join(problems))
 
     values = mask_values(placed) if placed else []
-    if folder and placed and job.source_scheme:
-        numbers = translation(job.source_scheme, job.dataset_scheme)
-        _save(relabel(placed, {value: numbers[value] for value in values}), folder / job.label_name)
+    doubt = None
+    if placed and job.source_scheme:
+        doubt = contradicts(job.source_scheme, placed.stored[tumour], samples)
+        if folder:
+            numbers = translation(job.source_scheme, job.dataset_scheme)
+            _save(relabel(placed, {value: numbers[value] for value in values}), folder / job.label_name)
     home = label if label and changes.get(label.path) == REORIENTED else reference
     told = [f"{path.name} was {change}" for path, change in changes.items()]
-    return Converted(job, sorted(prints), values, home.header.binaryblock.hex(), told)
+    return Converted(job, sorted(prints), values, doubt, home.header.binaryblock.hex(), told)
 
 
 def _read_image(file: ImageFile, read_frames: Callable[..., Volume]) -> Volume:

@@ -96,6 +96,8 @@ class Findings:
     """The names of cases that cannot be used, with the causes."""
     skipped: dict[Path, str] = field(default_factory=dict)
     """Files and folders that were not used, with the reason."""
+    sources_in: dict[Path, set[str]] = field(default_factory=dict)
+    """The sources in each folder or table that was searched, by its resolved path."""
 
 
 def source_named(name: str, sources: Iterable[str], option: str) -> str:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from dataset_conversion import summary
 from dataset_conversion.case_files import Converted, Job, convert_case
-from dataset_conversion.cases import SEQUENCES, Case, Choices, chosen_sequences, source_named
+from dataset_conversion.cases import SEQUENCES, Case, Choices, Findings, chosen_sequences, source_named
 from dataset_conversion.discovery import find_cases
-from dataset_conversion.errors import InputError
+from dataset_conversion.errors import InputError, SchemeError
 from dataset_conversion.folds import NNUNET_SEED
 from dataset_conversion.locations import store_root
 from dataset_conversion.mappings import read_mappings
@@ -25,6 +25,11 @@ from dataset_conversion.staging import Staging, check_destination
 from dataset_conversion.writer import write_dataset
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}")
+_NONE_LEFT = "No labelled case is left."
+_WRONG_SCHEME = (
+    "Another edition's labels put the other masks in doubt too, so --skip-faulty does not pass over them. "
+    "Name the right scheme, or move these cases away."
+)
 
 
 def convert(
@@ -65,23 +70,29 @@ def convert(
 
     _check_settings(dataset_id, name, folds, seed, test_fraction)
     paths, table_paths = ([Path(path) for path in _listed(given)] for given in (sources, mappings))
-    check_destination(dataset_id, overwrite, [*paths, *table_paths])
+    if not dry_run:  # a dry run lists everything first, even if the ID is taken
+        check_destination(dataset_id, overwrite, ())
     tables = read_mappings(table_paths)
 
     wanted = chosen_sequences(part for names in _listed(sequences) for part in names.split(","))
     choices = Choices(format and format.lower(), wanted, bias_corrected, automatic_labels, brain_mask)
     findings = find_cases(paths, choices, workers)
     cases, faults = findings.cases, findings.faults
-    schemes = source_schemes(cases, _listed(labels)) if cases else {}
-    tell(summary.found_lines(findings, schemes, dry_run))
+    tell(summary.found_lines(findings, dry_run))
     labelled = [case for case in cases if case.label]
     if not labelled:
-        raise _stopped(faults, can_skip=False)
-    scheme = dataset_scheme({case.source: schemes[case.source] for case in labelled}, whole_tumour)
-    held_out = {source for one in _listed(test_sources) for source in _test_sources(one, paths, cases)}
-    protocol = Protocol(folds == "patient", seed, test_fraction, sorted(held_out))
-    require_tables((case.identity for case in labelled), tables, protocol.keeps_every_case)
-    check_destination(dataset_id, overwrite, (path for case in cases for path in case.paths))
+        raise _stopped(faults, _NONE_LEFT)
+    try:
+        schemes = source_schemes(cases, _listed(labels))
+        scheme = dataset_scheme({case.source: schemes[case.source] for case in labelled}, whole_tumour)
+        held_out = {source for one in _listed(test_sources) for source in _test_sources(one, findings)}
+        protocol = Protocol(folds == "patient", seed, test_fraction, sorted(held_out))
+        require_tables((case.identity for case in labelled), tables, protocol.keeps_every_case)
+    except InputError as error:
+        # The faults may be the cause, as when they take a whole source away.
+        besides = f"\nThese faulty cases do not count:{summary.fault_list(faults)}" if faults else ""
+        raise InputError(f"{error}{besides}") from None
+    tell(f"Labels of {source}: {one.legend}" for source, one in sorted(schemes.items()))
 
     staging = Staging(dataset_id)
     jobs = [Job(case, schemes.get(case.source), scheme, copy_header) for case in cases]
@@ -93,18 +104,22 @@ def convert(
         faults |= {
             case.name: str(o) for case, o in zip(cases, outcomes, strict=True) if isinstance(o, InputError)
         }
-        can_skip = any(one.case.label for one in done)
-        if faults and not (skip_faulty and can_skip):
-            raise _stopped(faults, can_skip)
+        if any(isinstance(outcome, SchemeError) for outcome in outcomes):
+            raise _stopped(faults, _WRONG_SCHEME)
+        if not any(one.case.label for one in done):
+            raise _stopped(faults, _NONE_LEFT)
+        if faults and not skip_faulty:
+            raise _stopped(faults, "Mend them, or leave them out with --skip-faulty.")
         tell(summary.work_lines(done, len(staging.resumed), faults))
         parts = partition(done, tables, protocol)
         require_regions(done, parts.train, whole_tumour)
         tell(summary.partition_lines(done, parts, dry_run))
         folder = f"Dataset{dataset_id:03d}_{name or _name_for(labelled)}"
         destination = store_root("nnUNet_raw") / folder
+        inputs = [*paths, *table_paths, *(path for case in cases for path in case.paths)]
+        check_destination(dataset_id, overwrite, inputs)
         if writing:
             write_dataset(staging, done, parts, faults | parts.left_out)
-            check_destination(dataset_id, overwrite, ())
             staging.publish(destination)
     log(f"Wrote {destination}" if writing else f"Dry run: nothing was written to {destination}")
     return destination
@@ -143,23 +158,19 @@ def _check_settings(dataset_id: int, name: str | None, folds: str, seed: int, te
         raise InputError("\n".join(broken))
 
 
-def _test_sources(given: str, paths: Sequence[Path], cases: Sequence[Case]) -> set[str]:
+def _test_sources(given: str, findings: Findings) -> set[str]:
     """The sources that one --test-source means. It is a source's name, or one of the SOURCE paths."""
-    path = Path(given).resolve()
-    is_source_path = path in (one.resolve() for one in paths)
-    inside = (case for case in cases if is_source_path and path in map(Path.resolve, case.paths[0].parents))
-    name = path.stem if is_source_path else given
-    sources = [case.source for case in cases]
-    return {case.source for case in inside} or {source_named(name, sources, "--test-source")}
+    sources = {case.source for case in findings.cases}
+    inside = findings.sources_in.get(Path(given).resolve(), set()) & sources
+    return inside or {source_named(given, sources, "--test-source")}
 
 
-def _stopped(faults: Mapping[str, str], can_skip: bool) -> InputError:
+def _stopped(faults: Mapping[str, str], remedy: str) -> InputError:
     if not faults:
         return InputError(
             "No case has a label, so there is nothing to train on. Add the training download as a SOURCE, "
             "or a label column to the table. Automatic labels are used only with --automatic-labels."
         )
-    remedy = "Mend them, or leave them out with --skip-faulty." if can_skip else "No labelled case is left."
     return InputError(
         f"No dataset was written, because of {summary.counted(len(faults), 'faulty case')}:"
         f"{summary.fault_list(faults)}\n{remedy}"

@@ -19,6 +19,7 @@ from dataset_conversion.sources.base import Claim, Source
 from dataset_conversion.tables import TABLE_SUFFIXES
 
 _ALL_FILES = Choices()
+_UNKNOWN = "not a sequence or tumour label of a known source"
 
 
 @dataclass
@@ -40,8 +41,9 @@ def find_cases(paths: Sequence[Path], choices: Choices = _ALL_FILES, workers: in
     listing = list_files([root for root in roots if root not in tables])
     findings = Findings(skipped=dict(listing.skipped))
     candidates = _from_folders(listing, choices, findings)
-    for path in tables:
-        claims, faults = table.table_claims(path, choices.sequences)
+    for path, source in table.source_names(tables).items():
+        claims, faults = table.table_claims(path, source, choices.sequences)
+        findings.sources_in[path.resolve()] = {source}
         findings.faults |= faults
         for claim in claims:
             _candidate(candidates, claim.identity, None).claims.append(claim)
@@ -55,7 +57,9 @@ def find_cases(paths: Sequence[Path], choices: Choices = _ALL_FILES, workers: in
     for case in findings.cases:
         for used in case.paths:
             findings.skipped.pop(used, None)
-    _require_cases_in(roots, tables, candidates, listing, choices)
+        for root in set(roots).intersection(case.paths[0].parents):
+            findings.sources_in.setdefault(root.resolve(), set()).add(case.source)
+    _require_cases_in([root for root in roots if root not in tables], findings, listing, choices)
     return findings
 
 
@@ -69,7 +73,7 @@ def _from_folders(listing: Listing, choices: Choices, findings: Findings) -> dic
     for scan in listing.scans:
         claims = [(source, claim) for source in sources for claim in source.claims(scan)]
         if not claims:
-            findings.skipped[scan.path] = "not a sequence or tumour label of a known source"
+            findings.skipped[scan.path] = _UNKNOWN
         for source, claim in claims:
             candidate = _candidate(candidates, claim.identity, source)
             if claim.role not in (*choices.sequences, LABEL):
@@ -152,19 +156,12 @@ def _one_of_duplicates(paths: list[Path], frames: int) -> Path:
     return first.path if first else paths[0]
 
 
-def _require_cases_in(
-    roots: list[Path],
-    tables: list[Path],
-    candidates: dict[str, _Candidate],
-    listing: Listing,
-    choices: Choices,
-) -> None:
+def _require_cases_in(roots: list[Path], findings: Findings, listing: Listing, choices: Choices) -> None:
     """Refuse a folder that adds nothing, or a pooled dataset would quietly lack a source."""
-    claimed = {claim.file.path for candidate in candidates.values() for claim in candidate.claims}
-    fruitful = {folder for path in claimed for folder in path.parents}
     scans = {scan.path for scan in listing.scans}
+    fruitful = {folder for path in scans if findings.skipped.get(path) != _UNKNOWN for folder in path.parents}
     for root in roots:
-        if root in tables or root in fruitful or (root in scans and candidates):
+        if root in fruitful or (root in scans and (findings.cases or findings.faults)):
             continue
         example = next((scan.path for scan in listing.scans if root in (scan.path, *scan.path.parents)), None)
         seen = f"its NIfTI files, such as {example}, are not usable" if example else "it holds no NIfTI files"

@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """Bad input. The message names the file or value and the remedy; commands print it with no traceback."""
+
+
+class SchemeError(InputError):
+    """A mask has another edition's numbers. That casts doubt on its whole source, so it cannot be skipped."""

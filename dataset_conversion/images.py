@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -64,6 +64,11 @@ class Volume:
         """The values that the stored numbers stand for."""
         return self.scale(self.stored)
 
+    @cached_property
+    def box(self) -> tuple[slice, ...]:
+        """Where the stored numbers are not 0."""
+        return bounding_box(self.stored)
+
     def scale(self, stored: np.ndarray) -> np.ndarray:
         if not self.is_scaled:
             return stored
@@ -106,7 +111,7 @@ def read_grid(path: Path, *, frames: int = 1) -> Grid:
 
 def as_mask(volume: Volume, scheme: LabelScheme, remedy: str = NAME_THE_SCHEME) -> Volume:
     """The volume with whole-number labels, all of which belong to `scheme`."""
-    box = (...,) if volume.is_scaled else bounding_box(volume.stored)
+    box = (...,) if volume.is_scaled else volume.box
     values = volume.scale(np.unique(volume.stored[box])).astype(np.float64)
     fractions = values[np.abs(values - np.rint(values)) > _LABEL_TOLERANCE]
     if fractions.size:
@@ -124,7 +129,7 @@ def as_mask(volume: Volume, scheme: LabelScheme, remedy: str = NAME_THE_SCHEME) 
 
 def mask_values(mask: Volume) -> list[int]:
     """The labels other than 0 in a volume from `as_mask`."""
-    return [int(value) for value in np.unique(mask.stored[bounding_box(mask.stored)]) if value]
+    return [int(value) for value in np.unique(mask.stored[mask.box]) if value]
 
 
 def relabel(mask: Volume, numbers: Mapping[int, int]) -> Volume:
@@ -133,9 +138,8 @@ def relabel(mask: Volume, numbers: Mapping[int, int]) -> Volume:
         return mask
     lookup = np.zeros(256, np.uint8)
     lookup[list(numbers)] = list(numbers.values())
-    box = bounding_box(mask.stored)
     labels = np.zeros(mask.stored.shape, np.uint8)
-    labels[box] = lookup[mask.stored[box]]
+    labels[mask.box] = lookup[mask.stored[mask.box]]
     return mask.with_voxels(labels)
 
 

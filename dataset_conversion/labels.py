@@ -3,11 +3,11 @@
 import itertools
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
-from dataset_conversion.errors import InputError
+from dataset_conversion.errors import InputError, SchemeError
 
 NAME_THE_SCHEME = "Find out what its numbers mean, and name that scheme with --labels."
 
@@ -34,6 +34,8 @@ class LabelScheme:
 
     name: str
     tissues: Mapping[int, Tissue]
+    spelled_out: bool = field(default=False, compare=False)
+    """Whether the user gave each number's meaning, which the images are then not asked to confirm."""
 
     @property
     def regions(self) -> dict[str, tuple[int, ...]]:
@@ -49,7 +51,8 @@ class LabelScheme:
         strange = sorted(set(values) - {0, *self.tissues})
         if strange:
             listed = ", ".join(map(str, strange[:8])) + (", ..." if len(strange) > 8 else "")
-            raise InputError(
+            published = {value for scheme in SCHEMES.values() for value in scheme.tissues}
+            raise (SchemeError if published.issuperset(strange) else InputError)(
                 f"{where} holds the label {listed}, which the scheme {self.name} lacks ({self.legend}). "
                 f"{remedy}"
             )
@@ -90,13 +93,17 @@ def scheme_named(name: str) -> LabelScheme:
             f"Unknown label scheme {name!r}. Choose one of: {', '.join(SCHEMES)}. Or spell it out, like "
             f"1:enhancing,2:core,3:oedema, with values up to 255 and each of {', '.join(words)} only once."
         )
-    return _scheme_of(tissues)
+    return replace(_scheme_of(tissues), spelled_out=True)
+
+
+def spelling(tissues: Mapping[int, Tissue]) -> str:
+    """As `scheme_named` takes it, such as `1:core,2:oedema,4:enhancing`."""
+    return ",".join(f"{value}:{tissue.name.lower()}" for value, tissue in tissues.items())
 
 
 def _scheme_of(tissues: Mapping[int, Tissue]) -> LabelScheme:
-    spelled = ",".join(f"{value}:{tissue.name.lower()}" for value, tissue in tissues.items())
     known = (scheme for scheme in SCHEMES.values() if scheme.tissues == tissues)
-    return next(known, LabelScheme(spelled, tissues))
+    return next(known, LabelScheme(spelling(tissues), tissues))
 
 
 def common_scheme(schemes: Iterable[LabelScheme]) -> LabelScheme:

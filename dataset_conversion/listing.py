@@ -49,7 +49,7 @@ def list_files(roots: Sequence[Path]) -> Listing:
         elif _ARCHIVE.search(root.name):
             raise InputError(f"{root} is an archive. Unpack it, and give the folder.")
         else:
-            _add_file(listing, root, root)
+            _add_file(listing, root)
     return listing
 
 
@@ -69,12 +69,15 @@ def _add_tree(listing: Listing, root: Path, seen: set[Path]) -> None:
         folders.sort()
         listing.skipped |= {folder / file: "hidden or system file" for file in files if file.startswith(".")}
         paths = [folder / file for file in sorted(files) if not file.startswith(".")]
+        inner = [path for path in paths if NIFTI_SUFFIX.search(path.name)]
+        if NIFTI_SUFFIX.search(folder.name) and len(inner) < 2 and not folders:
+            # Kaggle turns a file into a folder of that name, with the file inside under another.
+            listing.scans.append(Scan([*inner, folder][0], _stem(folder.name), folder.parent, not inner))
+            continue
         if not paths and not folders:
             listing.empty_folders.append(folder)
-        # Kaggle turns a file into a folder of that name, with the file inside under another.
-        stands_for_file = NIFTI_SUFFIX.search(folder.name) and len(paths) == 1 and not folders
         for path in paths:
-            _add_file(listing, path, folder if stands_for_file and NIFTI_SUFFIX.search(path.name) else path)
+            _add_file(listing, path)
 
 
 def _reason_to_skip(folder: Path, files: list[str]) -> str | None:
@@ -87,12 +90,15 @@ def _reason_to_skip(folder: Path, files: list[str]) -> str | None:
     return None
 
 
-def _add_file(listing: Listing, path: Path, meant: Path) -> None:
-    name, unfinished = _UNFINISHED.subn("", meant.name)
-    stem, is_nifti = NIFTI_SUFFIX.subn("", _COPY_MARK.sub("", name))
-    if is_nifti:
-        listing.scans.append(Scan(path, stem, meant.parent, bool(unfinished)))
+def _add_file(listing: Listing, path: Path) -> None:
+    name, unfinished = _UNFINISHED.subn("", path.name)
+    if NIFTI_SUFFIX.search(_COPY_MARK.sub("", name)):
+        listing.scans.append(Scan(path, _stem(name), path.parent, bool(unfinished)))
     elif _ARCHIVE.search(name):
         listing.skipped[path] = "an archive; unpack it if it holds more cases"
     else:
         listing.others.append(path)
+
+
+def _stem(name: str) -> str:
+    return NIFTI_SUFFIX.sub("", _COPY_MARK.sub("", name))

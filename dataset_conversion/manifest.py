@@ -30,12 +30,12 @@ def read_cases(dataset_dir: Path) -> pd.DataFrame:
     return cases.map(unguard)
 
 
-def read_json(path: Path) -> Mapping:
+def read_json(path: Path, remedy: str = "Convert the dataset again.") -> Mapping:
     """The contents of one of a dataset's JSON files."""
     try:
         return json.loads(_existing(path).read_bytes())
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is damaged ({error}). Convert the dataset again.") from None
+        raise InputError(f"{path} is damaged ({error}). {remedy}") from None
 
 
 def _existing(path: Path) -> Path:

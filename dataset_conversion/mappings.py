@@ -34,14 +34,16 @@ _COLLECTIONS = ("ucsf-pdgm", "upenn-gbm")
 
 @dataclass
 class Mappings:
-    rows: list[list[Identity]] = field(default_factory=list)
-    """The IDs in each row, which are one patient."""
+    tables: list[list[list[Identity]]] = field(default_factory=list)
+    """For each table, the IDs in each of its rows, which are one patient."""
     additional: dict[Identity, str] = field(default_factory=dict)
     """BraTS cases that come from a collection's hospital, with no ID in that collection."""
     renamed: set[str] = field(default_factory=set)
     """The BraTS 2021 cases whose 2023 name is known."""
-    listed: set[Identity] = field(default_factory=set)
-    """The cases of BraTS 2018 to 2021 in tables that are meant to hold them all."""
+
+    @property
+    def rows(self) -> list[list[Identity]]:
+        return [row for table in self.tables for row in table]
 
 
 def read_mappings(paths: Sequence[Path]) -> Mappings:
@@ -49,6 +51,7 @@ def read_mappings(paths: Sequence[Path]) -> Mappings:
     known = (TCIA_TABLE, UCSF_TABLE, EDITIONS_TABLE, RENAMING_TABLE)
     expected = "to be one of these, as published:" + "".join(f"\n  {table}" for table in known)
     for path in paths:
+        mappings.tables.append([])
         for row in read_table(path, _column_for, _is_header, expected):
             _add_row(mappings, row, path)
     return mappings
@@ -77,11 +80,7 @@ def _add_row(mappings: Mappings, row: Row, path: Path) -> None:
             raise InputError(
                 f"{path}, row {row.number}: {text!r} is no known ID. Use the table as published."
             )
-    mappings.rows.append(list(identities.values()))
-    if "ucsf" not in cells:
-        mappings.listed |= {
-            identities[year] for year in ("2018", "2019", "2020", "2021") if year in identities
-        }
+    mappings.tables[-1].append(list(identities.values()))
     if "2021" in identities:
         hospital = collection.removesuffix("_additional")
         if hospital in _COLLECTIONS and "tcia" not in identities:

@@ -27,7 +27,7 @@ def attempt_all(
         try:
             return work(item)
         except InputError as error:
-            return InputError(str(error))  # a new one, since a traceback would keep the case's voxels alive
+            return type(error)(str(error))  # a new one, since a traceback would keep the case's voxels alive
 
     console = Console(stderr=True)
     # Threads suffice: decompression, hashing and NumPy all release the interpreter's lock.

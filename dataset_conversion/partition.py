@@ -39,8 +39,8 @@ def partition(cases: Sequence[Converted], mappings: Mappings, protocol: Protocol
     prints = {one.case.name: one.fingerprints for one in cases}
     patients = link_patients([one.case.identity for one in cases], labelled, mappings, prints)
     left_out = {} if protocol.keeps_every_case else patients.doubtful
-    unlisted = dict.fromkeys(patients.unlisted, "missing from the --mapping tables; are they complete?")
-    at_risk = {name: why for name, why in (unlisted | patients.doubtful).items() if name not in left_out}
+    at_risk = patients.doubtful if protocol.keeps_every_case else {}
+    causes = "".join(f" Left out: {reason}." for reason in sorted(set(left_out.values())))
     members = [
         Member(name, patients.of_case[name], one.case.source, one.has_et)
         for name, one in labelled.items()
@@ -48,7 +48,6 @@ def partition(cases: Sequence[Converted], mappings: Mappings, protocol: Protocol
     ]
     train = [member for member in members if member.source not in protocol.test_sources]
     if not train:
-        causes = "".join(f" Left out: {reason}." for reason in sorted(set(left_out.values())))
         raise InputError(f"No labelled case is left to train on. Add a source that is not held out.{causes}")
     test = held_out_cases(train, protocol.test_fraction, protocol.seed) if protocol.test_fraction else set()
     train = [member for member in train if member.case not in test]
@@ -58,7 +57,7 @@ def partition(cases: Sequence[Converted], mappings: Mappings, protocol: Protocol
         kept = {member.case for member in offered if member.patient not in trained_on}
         if not kept:
             raise InputError(
-                f"{source} has no labelled patient whom training lacks. Choose another --test-source."
+                f"{source} has no labelled patient whom training lacks. Choose another --test-source.{causes}"
             )
         test |= kept
         shared = (member.case for member in offered if member.case not in kept)

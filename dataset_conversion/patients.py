@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -14,6 +14,8 @@ from dataset_conversion.sources import identify
 
 _REPEAT_SCANS = range(1538, 1657)  # in BraTS 2021; also all training cases of UCSF-PDGM_Additional
 _LAST_NUMBER_OF_2021 = 1666
+# UCSF-PDGM's patients with two exams. BraTS has two of them twice, so it needs these links even on its own.
+_FOLLOWED_UP = {391: (716,), 396: (538,), 409: (539,), 429: (557, 639), 431: (499,), 433: (626, 758)}
 
 # Cohorts are the sources that share a way of naming patients.
 _COHORTS = {
@@ -51,20 +53,12 @@ class Patients:
     of_case: dict[str, str]
     doubtful: dict[str, str]
     """Cases that may be the patient of another case without any table saying which, and why."""
-    unlisted: list[str]
-    """Cases that are missing from a table which, as published, lists their whole edition of BraTS."""
 
 
 def require_tables(labelled: Iterable[Identity], mappings: Mappings, allow_doubt: bool) -> None:
     """Refuse to pool sources that share patients without the tables that say which."""
-    sources: dict[str, str] = {}
-    for identity in labelled:
-        for known in _published(identity):
-            is_new = known.source == "BraTS2024-GLI" and _number(known) > _LAST_NUMBER_OF_2021
-            if known.source in _COHORTS and not is_new:
-                sources.setdefault(_COHORTS[known.source], identity.source)
-    rows = [{_COHORTS.get(one.source) for one in row} for row in mappings.rows]
-    linked = {"2021"}.union(*(row for row in rows if "2021" in row))
+    sources = {cohort: cases[0].source for cohort, cases in _by_cohort(labelled).items()}
+    linked = {"2021", *_linked_cohorts(mappings.rows)}
     problems = [
         f"{sources[first]} and {sources[second]} share patients. To find them, pass --mapping with"
         + "\nor".join(f"\n  {table}" for table in _TABLES_FOR[cohort])
@@ -101,6 +95,8 @@ def link_patients(
 
     for identity in known:
         join(identity.patient, identity.alias)
+    for patient, numbers in _FOLLOWED_UP.items():
+        join(f"UCSF-PDGM-{patient:04d}", *(f"BraTS-GLI-{number:05d}" for number in numbers))
     for row in mappings.rows:
         join(*(identity.patient for identity in row))
     for case in cases:
@@ -115,12 +111,17 @@ def link_patients(
         names.setdefault(group(case), case.patient)
 
     # A patient from a collection's hospital is in doubt until some ID in that collection is linked to them.
-    present = {one.source for case in cases if case.name in labelled for one in _published(case)}
+    usable = [case for case in cases if case.name in labelled]
+    present = {one.source for case in usable for one in _published(case)}
     additional = {one: "UCSF-PDGM" for one in known if _number(one) in _REPEAT_SCANS} | mappings.additional
     unlinked = {(group(one), collection) for one, collection in additional.items() if collection in present}
     doubts = dict(sorted(unlinked - {(group(one), one.source) for one in known}))
-    doubtful = {}
-    for case in (case for case in cases if case.name in labelled):
+    numbered = {group(one) for one in known if _number(one) >= 0}
+    doubtful = dict.fromkeys(
+        _unlisted(usable, mappings, group, numbered),
+        "missing from the --mapping tables, so perhaps a patient of another source; give the whole tables",
+    )
+    for case in usable:
         repeats = [
             one for one in _published(case) if one.source == "BraTS2021" and _number(one) in _REPEAT_SCANS
         ]
@@ -133,10 +134,42 @@ def link_patients(
             doubtful[case.name] = (
                 f"in {collection}_Additional, so perhaps a {collection} patient; no table tells"
             )
-    editions = {one.source for one in mappings.listed}
-    unlisted = [case.name for case in cases if case.source in editions and case not in mappings.listed]
-    of_case = {case.name: names[group(case)] for case in cases}
-    return Patients(of_case, doubtful, [name for name in unlisted if name in labelled])
+    return Patients({case.name: names[group(case)] for case in cases}, doubtful)
+
+
+def _unlisted(
+    cases: Sequence[Identity], mappings: Mappings, group: Callable[[Identity], str], numbered: set[str]
+) -> set[str]:
+    """The cases that could leak because a table lacks their rows. `numbered` patients are in BraTS 2021."""
+    members = _by_cohort(cases)
+    pairs = [pair for pair in _OVERLAPS if set(pair) <= set(members)]
+    found: set[str] = set()
+    for cohort, partner in (order for pair in pairs for order in (pair, pair[::-1]) if order[0] != "2021"):
+        tables = (table for table in mappings.tables if cohort in _linked_cohorts(table))
+        listed = {group(one) for table in tables for row in table for one in row}
+        own = [case for case in members[cohort] if group(case) not in listed]
+        if cohort in ("upenn", "ucsf"):
+            # A whole table lists all of one side. If both have strangers, losing the fewer ends the doubt.
+            suspects = numbered - listed
+            own = min([case for case in members[partner] if group(case) in suspects], own, key=len)
+        found.update(case.name for case in own)
+    return found
+
+
+def _by_cohort(cases: Iterable[Identity]) -> dict[str, list[Identity]]:
+    members: dict[str, list[Identity]] = {}
+    for case in cases:
+        for known in _published(case):
+            is_new = known.source == "BraTS2024-GLI" and _number(known) > _LAST_NUMBER_OF_2021
+            if known.source in _COHORTS and not is_new:
+                members.setdefault(_COHORTS[known.source], []).append(case)
+    return {cohort: list(dict.fromkeys(found)) for cohort, found in members.items()}
+
+
+def _linked_cohorts(rows: Iterable[Sequence[Identity]]) -> set[str]:
+    """The cohorts that some row links to BraTS 2021."""
+    cohorts = ({_COHORTS[one.source] for one in row if one.source in _COHORTS} for row in rows)
+    return {cohort for row in cohorts if "2021" in row for cohort in row}
 
 
 def _published(identity: Identity) -> list[Identity]:

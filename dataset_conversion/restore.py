@@ -98,8 +98,11 @@ def restore(
         loss for losses in outcomes if isinstance(losses, list) for loss in losses
     ).items():
         log(f"In {counted(count, 'mask')}, {loss}")
+    trained_on = {row["patient"] for row in rows.values() if row["split"] == "train"}
     for name, members in archives.items():
         log(f"Packed {counted(len(members), 'mask')} in {output / name}")
+        if seen := sum(one.case in rows and rows[one.case]["patient"] in trained_on for one in members):
+            log(f"  Its score will be too good: the patients of {counted(seen, 'mask')} are in training")
     return [output / name for name in names]
 
 
@@ -162,7 +165,10 @@ def _archives(
     if not archives:
         raise InputError("--submission needs predictions that are named by BraTS IDs, and there are none.")
     predicted = {one.case for one in found}
+    labelled = {case for case, row in rows.items() if row["split"] != "unlabelled"}
     for members in archives.values():
+        # imagesTs also holds the held-out training cases, which the challenge does not ask for.
+        members[:] = [member for member in members if member.case not in labelled] or members
         sources = {member.source for member in members}
         cohort = {
             case for case, row in rows.items() if row["source"] in sources and row["split"] == "unlabelled"

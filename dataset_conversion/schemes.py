@@ -10,6 +10,7 @@ from dataset_conversion.labels import (
     LabelScheme,
     common_scheme,
     scheme_named,
+    spelling,
     trained_regions,
     translation,
 )
@@ -50,7 +51,7 @@ def _meant(
     if len(sources) == 1:
         return list(sources)
     unknown = sorted(labelled - set(schemes))
-    if len(unknown) == 1 or all(schemes.get(source) == scheme for source in labelled):
+    if len(unknown) == 1 or all(schemes.get(source, scheme) == scheme for source in labelled):
         return unknown
     raise InputError(
         f"There are several sources ({', '.join(sorted(sources))}). Say which one has the scheme "
@@ -81,12 +82,32 @@ def require_regions(cases: Sequence[Converted], train: Collection[str], whole_tu
     trained: set[int] = set()
     for source, scheme in schemes.items():
         own = [one for one in labelled if one.case.source == source]
-        _require(
-            scheme, {value for one in own for value in one.label_values}, f"case of {source}", whole_tumour
-        )
+        values = {value for one in own for value in one.label_values}
+        _require(scheme, values, f"case of {source}", whole_tumour)
+        if not (whole_tumour or scheme.spelled_out):
+            _require_fit(scheme, values, [one.contradicts_scheme for one in own], source)
         numbers = translation(scheme, target)
         trained |= {numbers[value] for one in own if one.case.name in train for value in one.label_values}
     _require(target, trained, "training case", whole_tumour)
+
+
+def _require_fit(scheme: LabelScheme, values: set[int], doubts: Sequence[bool | None], source: str) -> None:
+    """Refuse a scheme that allows every value found, but that the masks or the images speak against."""
+    highest = max(scheme.tissues)
+    if highest not in values:
+        evidence = f"no mask holds {highest}, so they may be of another edition"
+    elif doubts.count(True) > doubts.count(False):
+        evidence = (
+            f"in {doubts.count(True)} of {len(doubts)} cases the enhancing tumour is darker after contrast "
+            "than another label. Some copies are numbered 1:enhancing,2:core,3:oedema"
+        )
+    else:
+        return
+    raise InputError(
+        f"The masks of {source} do not fit the scheme {scheme.name} ({scheme.legend}): {evidence}. "
+        "Look at a case, and name the right scheme with --labels. If this one is right, spell it out: "
+        f"--labels {source}={spelling(scheme.tissues)}"
+    )
 
 
 def _require(scheme: LabelScheme, values: set[int], where: str, whole_tumour: bool) -> None:

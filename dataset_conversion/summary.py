@@ -7,7 +7,6 @@ from typing import Any
 from dataset_conversion.case_files import Converted
 from dataset_conversion.cases import Findings
 from dataset_conversion.folds import FOLD_COUNT
-from dataset_conversion.labels import LabelScheme
 from dataset_conversion.partition import Partition
 
 _EXAMPLES = 3
@@ -17,14 +16,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def found_lines(findings: Findings, schemes: Mapping[str, LabelScheme], in_full: bool) -> Iterator[str]:
+def found_lines(findings: Findings, in_full: bool) -> Iterator[str]:
     for source in sorted({case.source for case in findings.cases}):
         cases = [case for case in findings.cases if case.source == source]
         origins = Counter(f"labelled ({case.label_origin})" if case.label else "unlabelled" for case in cases)
         kinds = ", ".join(f"{count} {origin}" for origin, count in sorted(origins.items()))
         yield f"Found {counted(len(cases), 'case')} of {source}: {kinds}"
-        if source in schemes:
-            yield f"  labels: {schemes[source].legend}"
     yield from grouped_lines("Skipped", "path", findings.skipped, in_full)
 
 
@@ -63,7 +60,11 @@ def partition_lines(done: Sequence[Converted], parts: Partition, in_full: bool) 
         yield f"{counted(count, 'patient')} in common: {' and '.join(names)}"
     yield from grouped_lines("Left out", "case", parts.left_out, in_full)
     yield from grouped_lines("At the risk of a leak, kept", "case", parts.at_risk, in_full)
-    unlabelled = {one.case.name: "no label" for one in done if not one.case.label}
+    trained_on = {patient[case] for case in parts.train}
+    unlabelled = {
+        name: "no label, and the patient is in training" if patient[name] in trained_on else "no label"
+        for name in (one.case.name for one in done if not one.case.label)
+    }
     yield from grouped_lines("For imagesTs,", "case", unlabelled, in_full)
     for title, cases in (("Training", parts.train), ("Held out in imagesTs and labelsTs", parts.test)):
         if cases:

@@ -24,7 +24,7 @@ class Brats2021(Source):
         if match["index"]:
             name = f"BraTS20_{match['cohort'].title()}_{match['index']}"
             return Identity(name, name, "BraTS2020", "brats2021")
-        subject = match["subject"].upper()
+        subject = match["subject"].upper().replace("WASHU", "WashU")  # the one site not in capitals
         patient = f"Brats18_{subject}" if match["year"] == "18" else f"BraTS19_{subject}"
         name, source = f"{patient}_{match['scan']}", f"BraTS20{match['year']}"
         return Identity(name, patient, source, "brats2021", alias=f"BraTS19_{subject}")

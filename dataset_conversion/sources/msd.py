@@ -40,7 +40,8 @@ class Msd(Source):
 
 
 def _frame_order(description: Path) -> tuple[str, ...]:
-    named = read_json(description).get("modality")
+    content = read_json(description, "Download it again.")
+    named = content.get("modality") if isinstance(content, dict) else None
     if not isinstance(named, dict):
         return _PUBLISHED_ORDER
     order = tuple(SEQUENCE_BY_SPELLING.get(simplified(str(named.get(str(i)))), "") for i in range(len(named)))

@@ -1,8 +1,9 @@
 """A user's own table: a row for each case, with its patient and the paths of its files."""
 
+import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
@@ -21,7 +22,16 @@ _SAFE_NAME = re.compile(r"\w([\w .+()-]*[\w)])?")
 _MAX_NAME_BYTES = 120
 
 
-def table_claims(table: Path, sequences: tuple[str, ...]) -> tuple[list[Claim], dict[str, str]]:
+def source_names(tables: Sequence[Path]) -> dict[Path, str]:
+    """Each table's own name, after as much of its path as tells it from its namesakes."""
+    names = {}
+    for table in tables:
+        shared = os.path.commonpath([other.parent for other in tables if other.stem == table.stem])
+        names[table] = table.relative_to(shared).with_suffix("").as_posix()
+    return names
+
+
+def table_claims(table: Path, source: str, sequences: tuple[str, ...]) -> tuple[list[Claim], dict[str, str]]:
     """What the rows say about files, and the faults of the rows that cannot be used."""
     rows = read_table(
         table,
@@ -34,7 +44,7 @@ def table_claims(table: Path, sequences: tuple[str, ...]) -> tuple[list[Claim], 
     faults: dict[str, str] = {}
     for row in rows:
         name, patient = (unicodedata.normalize("NFC", row.cells.get(key, "")) for key in ("case", "patient"))
-        identity = Identity(name or f"{table.name} row {row.number}", patient, table.stem, None)
+        identity = Identity(name or f"{table.name} row {row.number}", patient, source, None)
         roles = [role for role in (*sequences, LABEL) if role in row.cells]
         paths = {role: _locate(table.parent, row.cells[role], entries) for role in roles}
         if problem := _problem(row, name, paths):

@@ -40,6 +40,19 @@ def test_a_case_keeps_its_stored_orientation(root, files):
     assert sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(written.GetDirection()) == "SRA"
 
 
+def test_the_reader_that_the_dataset_names_turns_a_new_case_and_its_prediction_back(root, files, tmp_path):
+    from nnunetv2.imageio.reader_writer_registry import determine_reader_writer_from_dataset_json
+
+    dataset = convert(root, 1)
+    reader = determine_reader_writer_from_dataset_json(make.read_json(dataset / "dataset.json"))()
+    trained_on, _ = reader.read_images([str(dataset / "imagesTr" / f"{NAME}_0000.nii.gz")])
+    labels, _ = reader.read_seg(str(dataset / "labelsTr" / f"{NAME}.nii.gz"))
+    seen, properties = reader.read_images([str(save(tmp_path / "new.nii", reoriented(image(NAME), "SPL")))])
+    np.testing.assert_array_equal(seen, trained_on)
+    reader.write_seg(labels[0], str(tmp_path / "predicted.nii.gz"), properties)
+    np.testing.assert_array_equal(load(tmp_path / "predicted.nii.gz"), reoriented(mask(), "SPL").dataobj)
+
+
 def test_rounding_in_a_header_is_no_disagreement(root, files, clean):
     save(files[4], mask(), shifted(1e-4))
     assert make.contents(convert(root, 1)) == clean

@@ -66,6 +66,49 @@ def test_a_renumbered_copy_is_refused_until_its_scheme_is_given(root):
     np.testing.assert_array_equal(load(dataset / "labelsTr/BraTS2021_00000.nii.gz"), mask())
 
 
+def enhancing_case(root, name, numbers, bright_before_contrast=False):
+    """Core, oedema and enhancing tumour as slabs with these `numbers`; the last is bright in T1ce."""
+    labels = np.zeros(make.SHAPE, np.uint8)
+    labels[1:3, 1:7, 1:7], labels[3:6, 1:7, 1:7], labels[6:9, 1:7, 1:7] = numbers
+    paths = make.case(root, name, "2023", labels)
+    for path in paths[0 if bright_before_contrast else 1 : 2]:
+        make.save(path, (load(path) + 4000 * (labels == numbers[2])).astype(np.int16))
+    return root
+
+
+@pytest.mark.parametrize("labels", [(), "brats2023"])
+def test_a_copy_that_swaps_the_meanings_of_the_same_values_is_refused(root, labels):
+    enhancing_case(root, "BraTS-GLI-00000-000", (2, 3, 1))
+    with pytest.raises(InputError, match=r"darker after contrast.*1:enhancing,2:core,3:oedema") as caught:
+        convert(root, 1, labels=labels, skip_faulty=True)
+    written = convert(root, 1, labels="1:enhancing,2:core,3:oedema") / "labelsTr/BraTS-GLI-00000-000.nii.gz"
+    assert load(written)[[1, 3, 6], 1, 1].tolist() == [1, 2, 3]
+    insisted = convert(root, 2, labels=str(caught.value).split("--labels ")[-1].splitlines()[0])
+    assert read_cases(insisted)["label_scheme"].tolist() == ["brats2023"]
+
+
+def test_blood_and_the_odd_case_do_not_condemn_a_source(root):
+    enhancing_case(root, "BraTS-GLI-00000-000", (2, 3, 1), bright_before_contrast=True)
+    assert len(read_cases(convert(root, 1))) == 1
+    enhancing_case(root, "BraTS-GLI-00001-000", (2, 3, 1))
+    enhancing_case(root, "BraTS-GLI-00002-000", (1, 2, 3))
+    assert len(read_cases(convert(root, 2))) == 3
+
+
+def test_skipping_faulty_cases_does_not_hide_a_wrong_scheme(root):
+    make.brats2023(root, ["BraTS-PED-00001-000"], mask(2, 2, 1, 3))  # of 2024, without oedema
+    make.brats2023(root, ["BraTS-PED-00002-000"], mask(2, 4, 1, 3))
+    with pytest.raises(InputError, match=r"(?s)label 4, which.*--skip-faulty does not pass over"):
+        convert(root, 1, labels="brats2023", skip_faulty=True)
+    make.brats2023(root, ["BraTS-PED-00003-000"], mask(2, 4, 1, 255))  # a stray value is of no edition
+    assert len(read_cases(convert(root, 1, labels="brats2024-ped", skip_faulty=True))) == 2
+
+
+def test_paediatric_masks_of_2023_are_not_read_as_those_of_2024(root):
+    with pytest.raises(InputError, match="no mask holds 4"):
+        convert(make.brats2023(root, ["BraTS-PED-00001-000"]), 1, format="brats2024")
+
+
 @pytest.mark.parametrize(
     "name", ["brats", "1:core,1:oedema", "1:core,2:core", "0:core", "300:core", "1:bone", ""]
 )

@@ -97,9 +97,53 @@ def test_additional_cases_stay_when_their_collection_is_not_pooled(root, tcia):
     assert left_out(convert(make.brats2021(root, [2, 3]), 1, mappings=tcia)) == []
 
 
-def test_cases_that_a_table_should_list_but_does_not_are_named(root, tcia, capsys):
-    convert(make.ucsf(make.brats2021(root, [0, 77]), ["0057"]), 1, mappings=tcia)
-    assert "are they complete?\n  BraTS2021_00077\n" in capsys.readouterr().out
+@pytest.mark.parametrize("name", ["BraTS2021_00077", "BraTS-GLI-00077-000"])
+def test_a_case_that_a_trimmed_table_lacks_is_left_out(root, tcia, name):
+    make.ucsf(make.brats2021(root, [0]), ["0057"])
+    make.brats2023(root, [name]) if "GLI" in name else make.brats2021(root, [name])
+    assert left_out(convert(root, 1, mappings=tcia)) == []  # the table tells who the one UCSF patient is
+    assert left_out(convert(make.ucsf(root, ["0058", "0059"]), 2, mappings=tcia)) == [name]
+    assert left_out(convert(root, 3, mappings=tcia, folds="nnunet")) == []
+
+
+def test_an_exam_that_the_ucsf_metadata_lacks_is_not_tested_on(root, tmp_path):
+    (tmp_path / "ucsf.csv").write_text("ID,BraTS21 ID\nUCSF-PDGM-005,\nUCSF-PDGM-007,BraTS2021_00103\n")
+    make.ucsf(make.brats2021(root, [97, 98]), ["0004", "0005"])
+    assert left_out(convert(root, 1, mappings=tmp_path / "ucsf.csv", test_sources="ucsf")) == [
+        "UCSF-PDGM-0004"
+    ]
+
+
+def test_one_table_does_not_vouch_for_what_another_lacks(root, tcia, tmp_path):
+    (tmp_path / "editions.csv").write_text(
+        "BraTS2021,BraTS2020\nBraTS2021_00077,BraTS20_Training_001\nN/A,BraTS20_Training_355\n"
+    )
+    make.brats2021(root, [f"BraTS20_Training_{number}" for number in ("001", "002", "355")])
+    make.upenn(root, ["00012_11", "00013_11"])
+    dataset = convert(root, 1, mappings=[tcia, tmp_path / "editions.csv"])
+    assert left_out(dataset) == ["BraTS20_Training_001", "BraTS20_Training_002"]
+
+
+def test_the_two_follow_ups_in_brats_need_no_table(root):
+    make.brats2023(make.brats2021(root, [0, 557, 639, 626]), ["BraTS-GLI-00758-000"])
+    expected = [["BraTS-GLI-00758-000", "BraTS2021_00626"], ["BraTS2021_00557", "BraTS2021_00639"]]
+    assert patients(convert(root, 1)) == expected
+
+
+def test_a_test_source_that_is_all_faulty_shows_its_faults(root, tcia):
+    next(make.ucsf(make.brats2021(root, [0]), ["0058"]).rglob("*_T2.nii.gz")).unlink()
+    with pytest.raises(InputError, match="UCSF-PDGM-0058: There is no T2 file"):
+        convert(root, 1, mappings=tcia, test_sources="ucsf")
+
+
+def test_tables_of_one_name_in_two_folders_are_two_sources(root):
+    for site in ("north", "south"):
+        paths = make.case(root / site, site, "2023", mask())
+        row = ",".join([site, site, *(path.name for path in paths)])
+        (root / site / "cases.csv").write_text(f"case,patient,T1,T1ce,T2,FLAIR,label\n{row}\n")
+    tables = sorted(root.glob("*/cases.csv"))
+    cases = read_cases(convert(tables, 1, labels="brats2023", test_sources=str(tables[1])))
+    assert cases[["source", "split"]].values.tolist() == [["north/cases", "train"], ["south/cases", "test"]]
 
 
 def test_repeat_scans_need_the_2023_table(root, tcia, renaming):

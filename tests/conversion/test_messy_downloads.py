@@ -186,6 +186,24 @@ def test_faulty_cases_are_skipped_on_request_and_recorded(root, faulty):
     assert pd.read_csv(dataset / "left_out.csv")["case"].tolist() == list(faulty)
 
 
+@pytest.mark.parametrize("inside", [[], ["0005_seg.nii.partial"]])
+def test_a_label_whose_folder_is_unfinished_does_not_make_an_unlabelled_case(root, inside):
+    label = next(make.brats2021(root, NAMES).rglob("*_seg.nii.gz"))
+    label.unlink()
+    label.with_suffix("").mkdir()
+    for name in inside:
+        (label.with_suffix("") / name).touch()
+    with pytest.raises(InputError, match=r"_seg\.nii is an unfinished download"):
+        convert(root, 1)
+
+
+def test_a_dry_run_lists_everything_before_it_says_that_the_id_is_taken(root, capsys):
+    convert(make.brats2021(root, NAMES), 1, log=lambda line: None)
+    with pytest.raises(InputError, match="exists already"):
+        convert(root, 1, dry_run=True)
+    assert "Training: 2 cases" in capsys.readouterr().out
+
+
 def test_a_dry_run_tells_what_was_skipped_and_why(root, raw, capsys):
     junk(make.brats2021(root, NAMES))
     convert(root, 1, dry_run=True)

@@ -97,6 +97,27 @@ def test_a_submission_is_one_flat_complete_zip(predictions, tmp_path):
         restore(predictions, 1, tmp_path / "other", submission=True)
 
 
+def test_a_submission_has_the_names_and_cases_that_the_challenge_asks_for(root, tmp_path):
+    make.brats2021(root, ["Brats18_CBICA_AAB_1", "Brats18_CBICA_AAG_1"])
+    make.brats2021(root, ["Brats18_WashU_S036_1"], labelled=False)
+    for path in (convert(root, 1, test_fraction=0.5) / "imagesTs").glob("*_0000.nii.gz"):
+        save(tmp_path / "predictions" / path.name.replace("_0000", ""), mask())
+    *masks, packed = restore(tmp_path / "predictions", 1, tmp_path / "out", submission=True)
+    assert len(masks) == 2
+    with zipfile.ZipFile(packed) as archive:
+        assert archive.namelist() == ["Brats18_WashU_S036_1.nii.gz"]
+
+
+def test_a_submission_owns_up_to_patients_that_were_trained_on(root, tmp_path, capsys):
+    make.brats2021(make.ucsf(root, ["0096"]), [1, 2], labelled=False)
+    convert(root, 1, mappings=make.tcia_table(tmp_path / "tcia.csv", [("UCSF-PDGM", "96", 1)]))
+    assert "the patient is in training\n  BraTS2021_00001\n" in capsys.readouterr().out
+    for number in (1, 2):
+        save(tmp_path / "predictions" / f"BraTS2021_0000{number}.nii.gz", mask())
+    restore(tmp_path / "predictions", 1, tmp_path / "out", submission=True)
+    assert "the patients of 1 mask are in training" in capsys.readouterr().out
+
+
 def test_faulty_predictions_are_all_named_and_nothing_is_written(predictions, tmp_path):
     save(predictions / "BraTS2021_00001.nii.gz", mask(extra=7))
     save(predictions / "BraTS2021_00002.nii.gz", mask(), np.eye(4))

@@ -170,6 +170,19 @@ def test_discovery_stands_alone_and_needs_no_labels(root, raw):
     assert not raw.exists()
 
 
+def test_a_download_may_be_given_folder_by_folder(root):
+    upenn, egd = make.upenn(root / "upenn", ["00001_11"]), make.egd(root / "egd", ["OBS1"])
+    save(upenn / "automated_segm" / "UPENN-GBM-00001_11_automated_approx_segm.nii.gz", mask(4, 2, 1))
+    assert_case(convert(sorted(upenn.iterdir()), 1), "UPENN-GBM-00001_11")
+    save(egd / "METADATA" / "Brain_mask.nii.gz", mask(1, 1, 1))
+    assert len(read_cases(convert(sorted(egd.iterdir()), 2, brain_mask=True))) == 1
+
+
+def test_msd_does_without_a_description_that_names_no_sequences(root):
+    (make.msd(root) / "dataset.json").write_text("[]")
+    assert_case(convert(root, 1), "BRATS_001")
+
+
 def test_a_folder_that_adds_no_case_is_refused(root, tmp_path):
     save(tmp_path / "other" / "scan.nii.gz", image("scan"))
     with pytest.raises(InputError, match=r"No case of a known source was found in .*other"):
