@@ -7,9 +7,10 @@ import typer
 from dataset_conversion.cli import convert, restore
 from dataset_conversion.errors import InputError
 from nnunet_ext.cli.compare import compare
+from nnunet_ext.cli.demo import demo
 from nnunet_ext.cli.evaluate import evaluate
-from nnunet_ext.cli.run import ListCommand, run
 from nnunet_ext.cli.plan import plan
+from nnunet_ext.cli.run import ListCommand, run
 from nnunet_ext.cli.trainers import trainers
 
 app = typer.Typer(
@@ -18,6 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo)
 app.command()(convert)
 app.command()(restore)
 app.command()(plan)
