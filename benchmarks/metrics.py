@@ -1,6 +1,6 @@
 """HD95 against MedPy, MONAI and surface-distance, and the time of lesion-wise scoring.
 
-python -m benchmarks.metrics [TRUTH_DIR PRED_DIR] [--labels SCHEME]
+python -m benchmarks.metrics [TRUTH_DIR PRED_DIR] [--labels SCHEME] [--untrained]
 
 Without folders the masks are synthetic. Our values must equal MedPy's and, by area, surface-distance's.
 MONAI has a third definition (MedPy's surfaces, the worse direction), so it is only timed.
@@ -17,7 +17,7 @@ import surface_distance
 import torch
 from medpy.metric import binary as medpy
 from monai.metrics import compute_hausdorff_distance
-from scipy.ndimage import zoom
+from scipy.ndimage import gaussian_filter, zoom
 
 from benchmarks.harness import median_seconds, report
 from dataset_conversion.labels import LabelScheme, scheme_named
@@ -50,6 +50,16 @@ def synthetic_pair(shape: tuple[int, ...], lesions: int, radius: int, error: int
             box = tuple(slice(middle - half, middle + half) for middle in centre + shift)
             mask[box] = np.where(lesion, lesion, mask[box])
     return MaskPair(masks[0], masks[1], (1.0, 1.0, 1.0))
+
+
+def untrained_pair(lesions: int, smoothness: float) -> MaskPair:
+    """Metastases against noise all over a brain-sized ellipsoid, as from a network that has not learnt."""
+    truth = np.pad(synthetic_pair((95, 120, 100), lesions, 4, 0).truth, [(30, 30), (60, 60), (70, 70)])
+    noise = gaussian_filter(np.random.default_rng(0).random(truth.shape, np.float32), smoothness)
+    z, y, x = np.ogrid[-77:78, -120:120, -120:120]
+    brain = (z / 65) ** 2 + (y / 90) ** 2 + (x / 70) ** 2 < 1
+    labels = np.array([0, 2, 1, 3], np.uint8)[np.digitize(noise, np.quantile(noise[brain], [0.3, 0.5, 0.7]))]
+    return MaskPair(truth, labels * brain, (1.0, 1.0, 1.0))
 
 
 def cases(folders: list[Path], scheme: LabelScheme) -> Iterator[tuple[str, MaskPair]]:
@@ -102,15 +112,32 @@ def time_protocols(pair: MaskPair, scheme: LabelScheme) -> dict[str, float]:
     return median_seconds({name: partial(score, protocol_named(*name.split())) for name in names}, warmups=0)
 
 
+def time_untrained(scheme: LabelScheme) -> list[dict[str, object]]:
+    rows = []
+    for lesions in (10, 50):
+        work = {}
+        for name, smoothness in (("blotches", 3), ("white noise", 0)):
+            pair = untrained_pair(lesions, smoothness)
+            arguments = pair.truth, pair.prediction, pair.spacing, scheme.regions
+            work[name] = partial(score_case, *arguments, protocol_named("brats2023", "MET"))
+        rows.append({"lesions": lesions, **median_seconds(work, rounds=1, warmups=0)})
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="*", type=Path, metavar="TRUTH_DIR PRED_DIR")
     parser.add_argument("--labels", default="brats2023", help="the label scheme of the folders")
+    parser.add_argument("--untrained", action="store_true", help="time only scan-wide predictions")
     arguments = parser.parse_args()
     if len(arguments.folders) not in (0, 2):
         parser.error("give two folders, or none")
     warnings.simplefilter("ignore")  # the rivals call deprecated functions
     scheme = scheme_named(arguments.labels)
+
+    if arguments.untrained:
+        report("All scores of all regions by brats2023 MET: seconds", time_untrained(scheme))
+        return
 
     distance_rows, protocol_rows = [], []
     for case, pair in cases(arguments.folders, scheme):

@@ -19,7 +19,8 @@ def evaluate(
         str, typer.Option(help="brats2021, or lesion-wise: brats2023, brats2024.")
     ] = "brats2021",
     track: Annotated[
-        str | None, typer.Option(help="For brats2023: GLI (default), SSA, PED, MEN, MET.")
+        str | None,
+        typer.Option(help="GLI, SSA, PED, MET, or MEN (2023). Default: by the case names, or GLI."),
     ] = None,
     tolerance: Annotated[float, typer.Option(help="Millimetres that surface Dice allows.")] = 1.0,
 ) -> None:
@@ -28,12 +29,13 @@ def evaluate(
     from rich.table import Table
 
     from dataset_conversion.tables import write_csv
-    from nnunet_ext.evaluation.folders import evaluate_folders, listed
+    from nnunet_ext.evaluation.folders import evaluate_folders, listed, pair_files
     from nnunet_ext.evaluation.protocols import protocol_named
 
     if output.suffix.lower() != ".csv" or output.is_dir():
         raise InputError(f"-o {output} is not the name of a CSV file. Give one such as scores.csv.")
-    rules = replace(protocol_named(protocol, track), tolerance=tolerance)
+    pairs, _ = pair_files(truth_dir, prediction_dir)
+    rules = replace(protocol_named(protocol, track, cases=pairs), tolerance=tolerance)
     output.parent.mkdir(parents=True, exist_ok=True)
     result = evaluate_folders(truth_dir, prediction_dir, rules, labels)
     write_csv(result.scores, output)

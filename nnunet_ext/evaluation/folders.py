@@ -1,27 +1,28 @@
 """Scoring a folder of predictions against a folder of true masks."""
 
-import os
 import re
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
-from rich.console import Console
-from rich.progress import track
 
 from dataset_conversion.errors import InputError
 from dataset_conversion.images import NIFTI_SUFFIX
 from dataset_conversion.labels import LabelScheme
+from dataset_conversion.parallel import attempt_all, available_cores
 from nnunet_ext.evaluation.masks import read_pair
 from nnunet_ext.evaluation.protocols import Protocol, score_case
 from nnunet_ext.evaluation.schemes import choose_scheme
 
 _MASK_ENDING = re.compile(r"(?<=.)[-_](seg|segm|tumor_segmentation|mask|pred)$", re.IGNORECASE)
 _MEANS = ("dice", "hd95", "surface_dice", "lesion_dice", "lesion_hd95")
-_MAX_THREADS = 8
+_MOST_THREADS = 8  # each can hold half a gigabyte
+_MOST_FAULTS = 20
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,17 @@ def evaluate_folders(
         rows = score_case(pair.truth, pair.prediction, pair.spacing, scheme.regions, protocol)
         return [{"case": case, **row, "protocol": protocol.name, "track": protocol.track} for row in rows]
 
-    console = Console(stderr=True)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-        cases = track(pool.map(score, pairs), "Scoring", len(pairs), console=console, transient=True)
-        rows = [row for case in cases for row in case]
+    rows = [row for case in score_all(score, list(pairs)) for row in case]
     return Evaluation(pd.DataFrame(rows), scheme, unscored)
+
+
+def score_all(score: Callable[[Item], Result], cases: Sequence[Item]) -> list[Result]:
+    """Score the cases side by side. If any cannot be scored, one error tells of them all."""
+    results = attempt_all(score, cases, "Scoring", min(available_cores(), _MOST_THREADS))
+    if faults := [str(result) for result in results if isinstance(result, InputError)]:
+        shown = list(dict.fromkeys(faults))[:_MOST_FAULTS]
+        raise InputError("\n".join([f"{len(faults)} of the cases cannot be scored.", *shown]))
+    return [result for result in results if not isinstance(result, InputError)]
 
 
 def pair_files(truth_dir: Path, prediction_dir: Path) -> tuple[dict[str, tuple[Path, Path]], list[str]]:

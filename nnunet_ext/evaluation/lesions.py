@@ -1,29 +1,37 @@
 """Lesion-wise Dice and HD95, as the BraTS challenges have scored since 2023."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import cc3d
 import numpy as np
 from scipy.ndimage import find_objects
 
 from nnunet_ext.evaluation.metrics import Agreement
+from nnunet_ext.evaluation.nearest import Spacing
+from nnunet_ext.evaluation.shared_surface import SharedSurface
 from nnunet_ext.evaluation.voxels import dilate, joined, select
 
-NEIGHBOUR_DILATION = 5  # groups the non-enhancing core, and the cavity, in 2024
+_CROWD = 3  # for fewer lesions, measuring their shared match anew each time is as quick
 
 
 @dataclass(frozen=True)
 class LesionRule:
-    """How a challenge turns a region into lesions."""
+    """How a challenge turns a region into lesions. `special` holds other values for some tissues."""
 
     dilation: int  # parts that meet after this many dilations are one lesion
     ignored_size: float  # true lesions of at most this many cubic millimetres are not scored
-    ignored_enhancing_size: float  # the same for ET
-    # 2024: predictions too are grouped, and dropped up to that size in voxels; ET is joined by its neighbours
-    post_treatment: bool = False
+    # From 2024, predictions too are grouped, and dropped up to that size in voxels.
+    groups_predictions: bool = False
+    special: Mapping[str, tuple[int, float]] = field(default_factory=dict, hash=False)
+    # Lesions of a tissue are one if they touch the same lesion of any of these others.
+    joined_by: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+
+    def limits(self, tissue: str) -> tuple[int, float]:
+        """The dilation and the ignored size."""
+        return self.special.get(tissue, (self.dilation, self.ignored_size))
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Lesions:
         lesions = cls(halos * mask, halos)
         if not dropped_voxels:
             return lesions
-        sizes = np.bincount(halos[mask], minlength=1)
+        sizes = _sizes(lesions.labels)
         return lesions._renumbered(np.arange(len(sizes)) * (sizes > dropped_voxels))
 
     def joined_by(self, neighbours: "Lesions") -> "Lesions":
@@ -61,36 +69,52 @@ class Lesions:
 
 
 def score_lesions(
-    truth: Lesions, prediction: Lesions, spacing: Sequence[float], ignored_size: float, penalty: float
+    truth: Lesions, prediction: Lesions, spacing: Spacing, ignored_size: float, penalty: float
 ) -> dict[str, float]:
     """The mean over true lesions and false positives, with their counts.
 
-    Each lesion is scored within its own box, so time follows the size of the lesions, not of the scan.
+    Each lesion is scored within a box around it and its matches. A match that several lesions share may span
+    the scan, and is prepared once for all of them. So time follows the size of the lesions.
     """
-    true_boxes, predicted_boxes = find_objects(truth.labels), find_objects(prediction.labels)
+    predicted_boxes, sizes = find_objects(prediction.labels), _sizes(prediction.labels)
     matches = _matches(truth.halos, prediction.labels)
     matched = {part for parts in matches.values() for part in parts}
-    false_positives = sum(box is not None for box in predicted_boxes) - len(matched)
+    false_positives = int(np.count_nonzero(sizes)) - len(matched)
+    scored = np.flatnonzero(_sizes(truth.labels) * math.prod(spacing) > ignored_size).tolist()
+    sharers = Counter(part for lesion in scored for part in matches[lesion])
+    crowded = {lesion for lesion in scored if any(sharers[part] >= _CROWD for part in matches[lesion])}
+    if crowded:
+        shared = np.isin(prediction.labels, [part for lesion in crowded for part in matches[lesion]])
+        surface = SharedSurface(prediction.labels * shared, spacing)
 
-    scores, missed = [(0.0, penalty)] * false_positives, 0
-    for lesion, box in enumerate(true_boxes, start=1):
-        if box is None or np.count_nonzero(truth.labels[box] == lesion) * math.prod(spacing) <= ignored_size:
+    scores, true_boxes = [(0.0, penalty)] * false_positives, find_objects(truth.labels)
+    for lesion in scored:
+        box, parts = true_boxes[lesion - 1], matches[lesion]
+        own = truth.labels[box] == lesion
+        # Whatever is predicted on a lesion also reaches into its halo.
+        dice = 2 * np.count_nonzero(prediction.labels[box][own]) / (own.sum() + sizes[parts].sum())
+        if lesion in crowded:
+            scores.append((dice, surface.hd95(own, box, parts)))
             continue
-        parts = matches[lesion]
-        missed += not parts
         box = joined([box, *(predicted_boxes[part - 1] for part in parts)])
         found = (select if len(parts) < 16 else np.isin)(prediction.labels[box], parts)
         pair = Agreement(truth.labels[box] == lesion, found, spacing)
-        scores.append((pair.dice, pair.hausdorff(95, by_area=True, penalty=penalty)))
+        scores.append((dice, pair.hausdorff(95, by_area=True, penalty=penalty)))
 
+    missed = sum(not matches[lesion] for lesion in scored)
     dice, hd95 = np.mean(scores or [(1.0, 0.0)], axis=0)
     return {
         "lesion_dice": float(dice),
         "lesion_hd95": float(hd95),
-        "lesions_found": len(scores) - false_positives - missed,
+        "lesions_found": len(scored) - missed,
         "lesions_missed": missed,
         "lesions_false": false_positives,
     }
+
+
+def _sizes(labels: np.ndarray) -> np.ndarray:
+    """The voxels of each lesion, by its number."""
+    return np.bincount(labels[labels != 0], minlength=1)
 
 
 def _matches(halos: np.ndarray, predicted: np.ndarray) -> defaultdict[int, list[int]]:

@@ -2,8 +2,8 @@
 
 A distance transform measures every voxel, and a KD-tree every surface point, yet a percentile depends on
 the few points close to it in rank. So each point carries a lower and an upper bound. Looking at the
-neighbouring voxels settles the near points. The others are bounded through the centre of their cell, in
-ever smaller cells, for as long as their bounds straddle the answer. The answer is exact.
+neighbouring voxels settles the near points. The others are bounded through the centre of their cell, and
+measured if their bounds still straddle the answer. The answer is exact.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,28 +12,33 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy.spatial import KDTree
 
-from nnunet_ext.evaluation.voxels import spread
-
-REACH = 2  # neighbours are looked at this many voxels away, so surfaces must keep that far from the edge
-_CELL_SIDES = (6, 2, 1)
+REACH = 3  # neighbours are looked at this many voxels away, so surfaces must keep that far from the edge
+_CELL_SIDES = (4, 1)
 
 Spacing = tuple[float, ...]
+
+
+class Surface:
+    """A C-ordered mask of points, and their flat indices."""
+
+    def __init__(self, mask: np.ndarray) -> None:
+        self.mask, self.points = mask, np.flatnonzero(mask)
 
 
 class Distances:
     """`low` and `high` bound the millimetres from each point of `source` to the nearest of `target`."""
 
-    def __init__(self, source: np.ndarray, target: np.ndarray, spacing: Spacing) -> None:
-        self.points = np.flatnonzero(source)
-        self._target = target
+    def __init__(self, source: Surface, target: Surface, spacing: Spacing) -> None:
+        self.points = source.points
+        self._target, self._target_points = target.mask, target.points
         self._spacing = np.array(spacing)
         self.low = np.full(len(self.points), (REACH + 1) * min(spacing))
         self.high = np.full(len(self.points), np.inf)
 
-        steps = np.array([target.shape[1] * target.shape[2], target.shape[2], 1])
-        near = np.flatnonzero(spread(target, (0, 1, 2) * REACH).take(self.points))
+        steps = np.array(target.mask.strides)  # a voxel is one byte
+        near = np.flatnonzero(_within_reach(target.mask).take(self.points))
         for distance, offsets in _shells(spacing):
-            found = target.take((offsets @ steps)[:, None] + self.points[near]).any(axis=0)
+            found = target.mask.take((offsets @ steps)[:, None] + self.points[near]).any(axis=0)
             self.low[near[found]] = self.high[near[found]] = distance
             near = near[~found]
 
@@ -43,14 +48,19 @@ class Distances:
         if not unsure.size:
             return
         points = self._coordinates(self.points[unsure])
-        cells = np.ravel_multi_index(tuple(points.T // cell_side), self._target.shape)
-        _, cell_of, counts = np.unique(cells, return_inverse=True, return_counts=True)
-        targets, tree = self._tree
-        centres = np.column_stack([np.bincount(cell_of, axis) / counts for axis in points.T])
-        nearest = targets[tree.query(centres * self._spacing)[1]]
+        if cell_side == 1:
+            self.low[unsure] = self.high[unsure] = _length(points - self._nearest(points), self._spacing)
+            return
+        grid = [side // cell_side + 1 for side in self._target.shape]
+        cells = np.ravel_multi_index(tuple(points.T // cell_side), grid)
+        counts = np.bincount(cells)
+        filled = counts > 0
+        cell_of = np.cumsum(filled)[cells] - 1
+        centres = np.column_stack([np.bincount(cell_of, axis) / counts[filled] for axis in points.T])
+        nearest = self._nearest(centres)
         measured = _length(centres - nearest, self._spacing)
-        low = measured[cell_of] - _length(points - centres[cell_of], self._spacing)
-        high = np.minimum(self.high[unsure], _length(points - nearest[cell_of], self._spacing))
+        low = measured[cell_of] - _length(points - centres.take(cell_of, axis=0), self._spacing)
+        high = np.minimum(self.high[unsure], _length(points - nearest.take(cell_of, axis=0), self._spacing))
         self.low[unsure], self.high[unsure] = np.clip(low, self.low[unsure], high), high
 
     def within(self, tolerance: float) -> np.ndarray:
@@ -59,9 +69,13 @@ class Distances:
             self.tighten(tolerance, tolerance, side)
         return self.high <= tolerance
 
+    def _nearest(self, points: np.ndarray) -> np.ndarray:
+        targets, tree = self._tree
+        return targets.take(tree.query(points * self._spacing)[1], axis=0)
+
     @cached_property
     def _tree(self) -> tuple[np.ndarray, KDTree]:
-        targets = self._coordinates(np.flatnonzero(self._target))
+        targets = self._coordinates(self._target_points)
         return targets, KDTree(targets * self._spacing, leafsize=64, compact_nodes=False, balanced_tree=False)
 
     def _coordinates(self, points: np.ndarray) -> np.ndarray:
@@ -78,6 +92,17 @@ def ranked(directions: Sequence[Distances], pick: Callable[[np.ndarray], np.ndar
         for direction in directions:
             direction.tighten(least.min(), most.max(), side)
     return pick(np.concatenate([direction.high for direction in directions]))
+
+
+def _within_reach(mask: np.ndarray) -> np.ndarray:
+    """The flat mask, dilated by `REACH` along each axis. Its frame keeps the rows apart."""
+    flat = mask.ravel()
+    for step in np.outer(mask.strides, (1, REACH - 1)).flat:
+        wider = flat.copy()
+        wider[step:] |= flat[:-step]
+        wider[:-step] |= flat[step:]
+        flat = wider
+    return flat
 
 
 def _length(offsets: np.ndarray, spacing: np.ndarray) -> np.ndarray:

@@ -1,17 +1,21 @@
 """The scoring rules of the BraTS challenges, and one case scored by them."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dataset_conversion.errors import InputError
-from nnunet_ext.evaluation.lesions import NEIGHBOUR_DILATION, LesionRule, Lesions, score_lesions
+from nnunet_ext.evaluation.lesions import LesionRule, Lesions, score_lesions
 from nnunet_ext.evaluation.metrics import DEFAULT_TOLERANCE, Agreement, checked_grid, diagonal
 from nnunet_ext.evaluation.voxels import box_around, select
 
 Regions = Mapping[str, Sequence[int]]
+
+_MOST_DILATIONS = 5
+_TRACK_IN_NAME = re.compile(r"BRATS-([A-Z]{3})-")
 
 
 @dataclass(frozen=True)
@@ -37,29 +41,51 @@ class Protocol:
         )
 
 
+_POST_TREATMENT = LesionRule(
+    3,
+    20,
+    groups_predictions=True,
+    special={"ET": (3, 10), "core": (5, 20), "cavity": (5, 20)},
+    joined_by={"ET": ("core", "cavity"), "cavity": ("ET", "core")},
+)
 _PROTOCOLS = (
     Protocol("brats2021"),
-    Protocol("brats2023", "GLI", 374.0, LesionRule(3, 50, 50)),
-    Protocol("brats2023", "SSA", 374.0, LesionRule(3, 50, 50)),
-    Protocol("brats2023", "PED", 374.0, LesionRule(3, 50, 50)),
-    Protocol("brats2023", "MEN", 374.0, LesionRule(1, 50, 50)),
-    Protocol("brats2023", "MET", 374.0, LesionRule(1, 2, 2)),
-    Protocol("brats2024", "GLI", 337.0, LesionRule(3, 20, 10, post_treatment=True)),
+    Protocol("brats2023", "GLI", 374.0, LesionRule(3, 50)),
+    Protocol("brats2023", "SSA", 374.0, LesionRule(3, 50)),
+    Protocol("brats2023", "PED", 374.0, LesionRule(3, 50)),
+    Protocol("brats2023", "MEN", 374.0, LesionRule(1, 50)),
+    Protocol("brats2023", "MET", 374.0, LesionRule(1, 2)),
+    Protocol("brats2024", "GLI", 337.0, _POST_TREATMENT),
+    Protocol("brats2024", "SSA", 374.0, LesionRule(3, 50, True, joined_by={"ET": ("core",)})),
+    Protocol("brats2024", "PED", 374.0, LesionRule(5, 10, True)),
+    Protocol("brats2024", "MET", 374.0, LesionRule(1, 2, True, joined_by={"ET": ("core",)})),
 )
 
 
-def protocol_named(name: str, track: str | None = None) -> Protocol:
-    """A protocol by name, in any letter case. The track of a lesion-wise one defaults to GLI."""
+def protocol_named(name: str, track: str | None = None, cases: Iterable[str] = ()) -> Protocol:
+    """A protocol by name, in any letter case.
+
+    A lesion-wise one's track defaults to that in the names of `cases`, as in BraTS-MET-00001-000, or GLI.
+    """
     tracks = {protocol.track: protocol for protocol in _PROTOCOLS if protocol.name == name.lower()}
     if not tracks:
         names = ", ".join(dict.fromkeys(protocol.name for protocol in _PROTOCOLS))
         raise InputError(f"Unknown protocol {name!r}. Choose one of: {names}.")
-    if track is None:
-        return next(iter(tracks.values()))
     if None in tracks:
-        raise InputError(f"{name} has no tracks. Leave out --track, or add --protocol brats2023.")
+        if track:
+            raise InputError(f"{name} has no tracks. Leave out --track, or add --protocol brats2023.")
+        return tracks[None]
+    if not track:
+        named = sorted({match[1] for case in cases if (match := _TRACK_IN_NAME.match(case.upper()))})
+        if len(named) > 1:
+            raise InputError(
+                f"The cases are of the tracks {', '.join(named)}. Choose the rules with --track."
+            )
+        track = named[0] if named else "GLI"
     if track.upper() not in tracks:
-        raise InputError(f"{name} has no track {track!r} here. Choose one of: {', '.join(map(str, tracks))}.")
+        raise InputError(
+            f"{name} has no track {track!r} here. Give --track one of: {', '.join(map(str, tracks))}."
+        )
     return tracks[track.upper()]
 
 
@@ -77,7 +103,7 @@ def score_case(
     penalty = protocol.penalty or diagonal(truth.shape, spacing)
     voxel_ml = float(np.prod(spacing)) / 1000
     rule = protocol.lesions
-    box = box_around(truth, prediction, margin=NEIGHBOUR_DILATION)
+    box = box_around(truth, prediction, margin=_MOST_DILATIONS)
     truth, prediction = truth[box], prediction[box]
 
     rows = []
@@ -99,8 +125,7 @@ def score_case(
         if rule:
             true_lesions = _lesions(truth, region, regions, rule, predicted=False)
             predicted_lesions = _lesions(prediction, region, regions, rule, predicted=True)
-            ignored_size = rule.ignored_enhancing_size if region == "ET" else rule.ignored_size
-            row |= score_lesions(true_lesions, predicted_lesions, spacing, ignored_size, penalty)
+            row |= score_lesions(true_lesions, predicted_lesions, spacing, rule.limits(region)[1], penalty)
         rows.append(row)
     return rows
 
@@ -108,14 +133,22 @@ def score_case(
 def _lesions(
     labels: np.ndarray, region: str, regions: Regions, rule: LesionRule, *, predicted: bool
 ) -> Lesions:
-    mask = select(labels, regions[region])
-    if not rule.post_treatment:
-        return Lesions.find(mask, 0 if predicted else rule.dilation)
-    if region != "ET":
-        return Lesions.find(mask, rule.dilation, predicted * rule.ignored_size)
-    lesions = Lesions.find(mask, rule.dilation, predicted * rule.ignored_enhancing_size)
-    core = select(labels, regions.get("TC", ())) & ~mask
-    cavity = (labels != 0) & ~select(labels, regions["WT"]) if "WT" in regions else np.zeros_like(mask)
-    for tissue in (core, cavity):
-        lesions = lesions.joined_by(Lesions.find(tissue, NEIGHBOUR_DILATION, predicted * rule.ignored_size))
+    def find(tissue: str) -> Lesions:
+        mask, (dilation, size) = _tissue(labels, tissue, regions), rule.limits(tissue)
+        if not predicted:
+            return Lesions.find(mask, dilation)
+        return Lesions.find(mask, dilation, size) if rule.groups_predictions else Lesions.find(mask, 0)
+
+    lesions = find(region)
+    for neighbour in rule.joined_by.get(region, ()):
+        lesions = lesions.joined_by(find(neighbour))
     return lesions
+
+
+def _tissue(labels: np.ndarray, name: str, regions: Regions) -> np.ndarray:
+    """A region, or the non-enhancing core or the cavity as far as the regions imply them."""
+    if name == "core" and name not in regions:
+        return select(labels, set(regions.get("TC", ())) - set(regions.get("ET", ())))
+    if name == "cavity" and name not in regions and "WT" in regions:
+        return (labels != 0) & ~select(labels, regions["WT"])
+    return select(labels, regions.get(name, ()))

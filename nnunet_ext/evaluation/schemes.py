@@ -10,7 +10,7 @@ from dataset_conversion.images import read_volume
 from dataset_conversion.labels import SCHEMES, LabelScheme, scheme_named, scheme_of_dataset
 from nnunet_ext.evaluation.masks import labels_in
 
-_DATASET_FOLDERS = ("labelsTr", "labelsTs", "gt_segmentations")
+_DESCRIBED_IN = {"labelsTr": "..", "labelsTs": "..", "gt_segmentations": "..", "validation": "../.."}
 _NAMES_WITH_ET_AS_4 = re.compile(r"brats(18|19|20|2021)_|ucsf-pdgm-|upenn-gbm-", re.IGNORECASE)
 
 
@@ -33,9 +33,9 @@ def choose_scheme(
 
 
 def _recorded_scheme(folder: Path) -> LabelScheme | None:
-    """nnU-Net keeps a dataset.json above a dataset's labels, and among the masks that it predicts."""
+    """nnU-Net keeps a dataset.json among the masks that it predicts, or in a folder above them."""
     folder = folder.resolve()
-    path = (folder.parent if folder.name in _DATASET_FOLDERS else folder) / "dataset.json"
+    path = folder / _DESCRIBED_IN.get(folder.name, ".") / "dataset.json"
     try:
         return scheme_of_dataset(dict(json.loads(path.read_bytes())))
     except (OSError, ValueError, TypeError):  # none, or one of another making, which proves nothing

@@ -1,12 +1,13 @@
 """The two ways in which BraTS has measured the distance between two masks, neither of them empty."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 from surface_distance.lookup_tables import create_table_neighbour_code_to_surface_area
 
-from nnunet_ext.evaluation.nearest import REACH, Distances, Spacing, ranked
+from nnunet_ext.evaluation.nearest import REACH, Distances, Spacing, Surface, ranked
 from nnunet_ext.evaluation.voxels import box_around
 
 _area_table = lru_cache(create_table_neighbour_code_to_surface_area)
@@ -30,12 +31,10 @@ class SurfaceElements:
     """surface-distance's surfaces, used from BraTS 2023: marching-cubes patches, each with its area."""
 
     def __init__(self, truth: np.ndarray, prediction: np.ndarray, spacing: Spacing) -> None:
-        codes = [_corner_codes(mask) for mask in _framed(truth, prediction)]
-        self.directions = _both_ways([(code != 0) & (code != 255) for code in codes], spacing)
-        self.areas = [
-            _area_table(spacing)[code.take(direction.points)]
-            for code, direction in zip(codes, self.directions, strict=True)
-        ]
+        surfaces, self.areas = zip(
+            *(surface_elements(mask, spacing) for mask in _framed(truth, prediction)), strict=True
+        )
+        self.directions = _both_ways(surfaces, spacing)
 
     def hausdorff(self, percentile: float) -> float:
         """The larger of the two directions' percentiles, each weighted by area."""
@@ -44,11 +43,12 @@ class SurfaceElements:
         def pick(distances: np.ndarray) -> np.ndarray:
             sides = list(zip(np.split(distances, [len(self.areas[0])]), self.areas, totals, strict=True))
 
-            def covered(most: float) -> float:
-                return min((areas * (side <= most)).sum() / total for side, areas, total in sides)
+            def covers(most: float) -> bool:
+                shares = ((areas * (side <= most)).sum() / total for side, areas, total in sides)
+                return all(share >= percentile / 100 for share in shares)
 
             steps = np.unique(distances)  # with bisection, much quicker than sorting the areas along
-            return steps[[bisect_left(steps, percentile / 100, key=covered)]]
+            return steps[[bisect_left(steps, True, key=covers)]]
 
         return float(ranked(self.directions, pick)[0])
 
@@ -59,14 +59,21 @@ class SurfaceElements:
         return float(areas[close].sum() / areas.sum())
 
 
+def surface_elements(mask: np.ndarray, spacing: Spacing) -> tuple[np.ndarray, np.ndarray]:
+    """The voxel corners with an element, and their areas. `mask` is C-ordered and framed by background."""
+    codes = _corner_codes(mask)
+    surface = (codes != 0) & (codes != 255)
+    return surface, _area_table(spacing)[codes[surface]]
+
+
 def _framed(truth: np.ndarray, prediction: np.ndarray) -> list[np.ndarray]:
     """Both masks in one C-ordered crop, with background on every side."""
     box = box_around(truth, prediction)
     return [np.pad(np.ascontiguousarray(mask[box]), REACH + 1) for mask in (truth, prediction)]
 
 
-def _both_ways(surfaces: list[np.ndarray], spacing: Spacing) -> list[Distances]:
-    first, second = surfaces
+def _both_ways(surfaces: Sequence[np.ndarray], spacing: Spacing) -> list[Distances]:
+    first, second = map(Surface, surfaces)
     return [Distances(first, second, spacing), Distances(second, first, spacing)]
 
 

@@ -29,7 +29,7 @@ def select(labels: np.ndarray, values: Iterable[int]) -> np.ndarray:
     return mask
 
 
-def spread(mask: np.ndarray, axes: Iterable[int]) -> np.ndarray:
+def _spread(mask: np.ndarray, axes: Iterable[int]) -> np.ndarray:
     """Dilate by one voxel along each of `axes` in turn."""
     for axis in axes:
         head, tail = (*[slice(None)] * axis, slice(-1)), (*[slice(None)] * axis, slice(1, None))
@@ -43,7 +43,7 @@ def spread(mask: np.ndarray, axes: Iterable[int]) -> np.ndarray:
 def dilate(mask: np.ndarray, times: int) -> np.ndarray:
     """Dilate with the 18-neighbour element, which is a 3 x 3 square in each of the three planes."""
     for _ in range(times):
-        mask = spread(mask, (0, 1)) | spread(mask, (0, 2)) | spread(mask, (1, 2))
+        mask = _spread(mask, (0, 1)) | _spread(mask, (0, 2)) | _spread(mask, (1, 2))
     return mask
 
 

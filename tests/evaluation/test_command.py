@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 from dataset_conversion.errors import InputError
 from dataset_conversion.labels import SCHEMES, dataset_labels
 from nnunet_ext.cli.app import app
+from nnunet_ext.evaluation.folders import evaluate_folders
+from nnunet_ext.evaluation.protocols import protocol_named
 from tests.evaluation.samples import save, tumour
 
 LABELS = ("--labels", "brats2023")
@@ -54,6 +56,29 @@ def test_protocol_track_and_tolerance(pair, evaluate):
     row = scores.loc[("a", "WT")]
     assert list(row[["lesion_dice", "lesion_hd95", "surface_dice", "track"]]) == [0.8, 2, 1, "MET"]
     assert "374 mm" in output
+
+
+def test_the_track_follows_from_the_case_names(pair, evaluate):
+    pair("BraTS-MET-00001-000", tumour(), tumour())
+    for options, track in (((), "MET"), (("--track", "GLI"), "GLI")):
+        assert set(evaluate(*LABELS, "--protocol", "brats2023", *options)[0]["track"]) == {track}
+
+
+def test_all_bad_cases_are_named_at_once(pair, evaluate):
+    for case in ("first", "second"):
+        pair(case, tumour(), tumour((1, 2, 4)))
+    with pytest.raises(InputError, match=r"(?s)Case first: .*Case second: "):
+        evaluate(*LABELS)
+
+
+def test_a_folds_validation_is_not_scored_in_the_scheme_of_the_download(tmp_path):
+    """Both hold 1, 2 and 3, and the Decathlon's 1 is our 2."""
+    predictions = tmp_path / "model" / "fold_0" / "validation"
+    save(tmp_path / "truth" / "a.nii.gz", tumour((2, 1, 3)))
+    save(predictions / "a.nii.gz", tumour())
+    (tmp_path / "model" / "dataset.json").write_text(json.dumps(dataset_labels(SCHEMES["brats2023"])))
+    with pytest.raises(InputError, match="nnunet-ext restore"):
+        evaluate_folders(tmp_path / "truth", predictions, protocol_named("brats2021"), "msd")
 
 
 def test_files_as_users_keep_them(tmp_path, evaluate):

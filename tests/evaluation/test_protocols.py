@@ -4,9 +4,10 @@ import surface_distance
 from scipy import ndimage
 
 from dataset_conversion.errors import InputError
-from dataset_conversion.labels import SCHEMES
+from dataset_conversion.labels import SCHEMES, trained_regions
+from nnunet_ext.evaluation import surfaces
 from nnunet_ext.evaluation.protocols import protocol_named, score_case
-from tests.evaluation.samples import blobs, tumour
+from tests.evaluation.samples import SPACINGS, blobs, tumour
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # in surface-distance
 
@@ -46,7 +47,7 @@ def plain_lesion_scores(truth, prediction, spacing, dilation, size, penalty, fil
 
 def scored(truth, prediction, protocol, region="WT", spacing=(1, 1, 1)):
     rows = score_case(
-        truth, prediction, spacing, SCHEMES["brats2024"].regions, protocol_named(*protocol.split())
+        truth, prediction, spacing, trained_regions(SCHEMES["brats2024"]), protocol_named(*protocol.split())
     )
     return next(row for row in rows if row["region"] == region)
 
@@ -62,6 +63,9 @@ def scored(truth, prediction, protocol, region="WT", spacing=(1, 1, 1)):
         ("brats2023 MET", "WT", (1, 2, 374, False)),
         ("brats2024 GLI", "WT", (3, 20, 337, True)),
         ("brats2024 GLI", "ET", (3, 10, 337, True)),
+        ("brats2024 SSA", "ET", (3, 50, 374, True)),
+        ("brats2024 PED", "TC", (5, 10, 374, True)),
+        ("brats2024 MET", "WT", (1, 2, 374, True)),
     ],
 )
 def test_lesion_scores_equal_the_plain_procedure(protocol, region, rules, seed):
@@ -72,6 +76,44 @@ def test_lesion_scores_equal_the_plain_procedure(protocol, region, rules, seed):
     expected = plain_lesion_scores(truth, prediction, spacing, *rules)
     assert row["lesions_found"] > 0
     assert (row["lesion_dice"], row["lesion_hd95"]) == pytest.approx(expected)
+
+
+def scan_wide(kind, shape):
+    return {
+        "solid": np.ones(shape, bool),
+        "noise": blobs(7, shape, smoothness=0, share=0.13),  # one sprawling part among many specks
+        "sponge": blobs(7, shape, smoothness=1.5, share=0.4),
+    }[kind]
+
+
+@pytest.mark.parametrize("spacing", SPACINGS)
+@pytest.mark.parametrize("kind", ["solid", "noise", "sponge"])
+def test_a_scan_wide_prediction_scores_as_in_the_plain_procedure(kind, spacing):
+    shape = (20, 70, 33)
+    truth, prediction = blobs(1, shape, share=0.012), scan_wide(kind, shape)
+    row = score_case(truth, prediction, spacing, {"WT": [1]}, protocol_named("brats2023", "MET"))[0]
+    assert row["lesions_found"] > 3
+    expected = plain_lesion_scores(truth, prediction, spacing, 1, 2, 374, False)
+    assert (row["lesion_dice"], row["lesion_hd95"]) == pytest.approx(expected)
+
+
+def test_large_lesions_that_share_a_thin_prediction():
+    """Here the distance from the truth to the prediction is the larger one."""
+    truth, prediction = np.zeros((2, 30, 24, 80), bool)
+    truth[2:28, np.arange(24) % 8 < 4] = prediction[10, :, 10] = True
+    row = scored(truth * 2, prediction * 2, "brats2023 MET")
+    expected = plain_lesion_scores(truth, prediction, (1, 1, 1), 1, 2, 374, False)
+    assert row["lesions_found"] == 3 and (row["lesion_dice"], row["lesion_hd95"]) == pytest.approx(expected)
+
+
+def test_a_scan_wide_prediction_is_not_gone_through_for_each_lesion(monkeypatch):
+    truth = np.zeros((48, 48, 48), np.uint8)
+    truth[4::12, 4::12, 4::12] = 1
+    seen, real = [], surfaces._corner_codes
+    monkeypatch.setattr(surfaces, "_corner_codes", lambda mask: seen.append(mask.size) or real(mask))
+    prediction = scan_wide("sponge", truth.shape)
+    row = score_case(truth, prediction, (4, 4, 4), {"WT": [1]}, protocol_named("brats2023"))[0]
+    assert row["lesions_found"] == 64 and sum(seen) < 10 * truth.size
 
 
 def test_more_lesions_than_a_byte_can_number():
@@ -116,6 +158,20 @@ def test_2024_joins_enhancing_lesions_at_one_core_or_cavity(between, lesions):
     assert scored(labels, labels, "brats2023", "ET")["lesions_found"] == 2
 
 
+@pytest.mark.parametrize(("track", "lesions"), [("SSA", 1), ("MET", 1), ("PED", 2)])
+def test_the_other_2024_tracks_join_at_a_core_or_not_at_all(track, lesions):
+    labels = np.full((4, 4, 30), 3, np.uint8)
+    labels[..., 4:26] = 1
+    assert scored(labels, labels, f"brats2024 {track}", "ET")["lesions_found"] == lesions
+
+
+@pytest.mark.parametrize(("gap", "between", "lesions"), [(10, 0, 1), (11, 0, 2), (20, 3, 1), (20, 2, 2)])
+def test_a_2024_cavity_is_grouped_by_five_dilations_and_its_neighbours(gap, between, lesions):
+    labels = np.full((4, 4, gap + 8), 4, np.uint8)
+    labels[..., 4:-4] = between
+    assert scored(labels, labels, "brats2024", "cavity")["lesions_found"] == lesions
+
+
 @pytest.mark.parametrize(
     ("protocol", "penalty"),
     [("brats2021", np.linalg.norm([16, 18, 20])), ("brats2023", 374), ("brats2024", 337)],
@@ -144,7 +200,8 @@ def test_names():
     for arguments, message in [
         (("brats2019",), "brats2021, brats2023, brats2024"),
         (("brats2021", "MET"), "no tracks"),
-        (("brats2024", "MET"), "Choose one of: GLI"),
+        (("brats2024", "MEN"), "one of: GLI, SSA, PED, MET"),
+        (("brats2023", None, ["BraTS-MET-00001-000", "BraTS-GLI-00001-000"]), "tracks GLI, MET"),
     ]:
         with pytest.raises(InputError, match=message):
             protocol_named(*arguments)
