@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from nnunet_ext.evaluation.statistics import Outcome, judge, paired_difference
+from nnunet_ext.evaluation.statistics import Outcome, interval, judge, paired_difference
 
-TRIALS = 1000
+TRIALS = 2000
 PATIENTS = (6, 12, 30, 100)
 
 Trial = Callable[[np.random.Generator, int], bool]
@@ -22,8 +22,8 @@ def covered(draw: Callable[[np.random.Generator, int], np.ndarray], truth: float
     """Whether the interval of drawn differences, of shape (seeds, patients) or (patients,), holds `truth`."""
 
     def trial(rng: np.random.Generator, patients: int) -> bool:
-        difference = paired_difference(np.atleast_2d(draw(rng, patients)), np.zeros((1, patients)))
-        return difference.low <= truth <= difference.high
+        low, high = interval(np.atleast_2d(draw(rng, patients)), np.zeros((1, patients)))
+        return low <= truth <= high
 
     return trial
 

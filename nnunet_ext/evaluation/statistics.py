@@ -15,6 +15,7 @@ ALPHA = 0.05
 RESAMPLES = 5000
 # The smallest two-sided signed-rank p of n patients is 2 ** (1 - n), which is under ALPHA from here on.
 MIN_PATIENTS = 6
+ENOUGH_PATIENTS = 30  # for the intervals to cover as they should, unless the differences are normal
 
 _DECIMALS = 9  # differences beyond these are rounding, and must not count as wins
 _LARGEST_EXACT_TEST = 50
@@ -53,18 +54,23 @@ class Ranking:
 def paired_difference(model: Floats, baseline: Floats) -> Difference:
     """Compare two arrays of shape (seeds, patients), whose numbers of seeds may differ.
 
-    The 95% interval is a bootstrap-t over patients, widened by the spread between seeds where
-    there are several. The p-value is the two-sided Wilcoxon signed-rank test's, on the mean over seeds.
+    The p-value is the two-sided Wilcoxon signed-rank test's, on the mean over seeds.
     """
-    differences = np.round(model.mean(axis=0) - baseline.mean(axis=0), _DECIMALS)
-    mean, below, above = float(differences.mean()), np.nan, np.nan
-    if len(differences) >= MIN_PATIENTS:
-        below, above = np.hypot(_patient_reach(differences), _seed_reach(model, baseline)).tolist()
+    differences = _differences(model, baseline)
     changed = differences[differences != 0]
     method = "exact" if len(changed) <= _LARGEST_EXACT_TEST else "approx"
     p = float(stats.wilcoxon(changed, method=method).pvalue) if len(changed) else 1.0
     rank_sign = int(np.sign(np.sum(np.sign(changed) * stats.rankdata(np.abs(changed)))))
-    return Difference(mean, mean - below, mean + above, p, len(differences), rank_sign)
+    return Difference(float(differences.mean()), *interval(model, baseline), p, len(differences), rank_sign)
+
+
+def interval(model: Floats, baseline: Floats) -> tuple[float, float]:
+    """The 95% bootstrap-t interval over patients, widened by the spread between seeds, if any."""
+    differences = _differences(model, baseline)
+    if len(differences) < MIN_PATIENTS:
+        return np.nan, np.nan
+    below, above = np.hypot(_patient_reach(differences), _seed_reach(model, baseline))
+    return float(differences.mean() - below), float(differences.mean() + above)
 
 
 def holm(p_values: Sequence[float]) -> Floats:
@@ -111,6 +117,10 @@ def rank_models(errors: Floats) -> Ranking:
     best = np.quantile(stats.rankdata(resampled, "min", axis=0), ALPHA / 2, axis=1, method="lower")
     worst = np.quantile(stats.rankdata(resampled, "max", axis=0), 1 - ALPHA / 2, axis=1, method="higher")
     return Ranking(ranks.mean(axis=1), (won / won.sum(axis=0)).mean(axis=1), best, worst)
+
+
+def _differences(model: Floats, baseline: Floats) -> Floats:
+    return np.round(model.mean(axis=0) - baseline.mean(axis=0), _DECIMALS)
 
 
 @lru_cache(maxsize=2)

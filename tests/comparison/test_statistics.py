@@ -6,6 +6,7 @@ from scipy import stats
 
 from benchmarks.intervals import SCENARIOS, rate
 from nnunet_ext.evaluation.statistics import (
+    ENOUGH_PATIENTS,
     Outcome,
     holm,
     judge,
@@ -20,20 +21,31 @@ def against_zero(differences):
     return paired_difference(differences, np.zeros((1, differences.shape[1])))
 
 
+def sampling_error(trials):
+    """Three standard errors of a simulated rate whose true value is 5% or 95%."""
+    return 3 * np.sqrt(0.05 * 0.95 / trials)
+
+
 @pytest.mark.parametrize(
-    ("scenario", "patients", "least", "most"),
+    ("scenario", "patients", "most"),
     [
-        ("Covered: normal differences", 12, 0.93, 0.98),
-        ("Covered: skewed differences", 100, 0.93, 0.98),
-        ("Covered: half are exactly 0", 30, 0.93, 0.98),
-        ("Covered: a tenth fail badly", 30, 0.93 * (1 - 0.9**30), 0.98),  # some samples show no failure
-        ("Covered: training varies, 3 seeds", 100, 0.93, 1),
-        ("Covered: training varies, 1 seed", 100, 0, 0.6),  # as the page warns
-        ("Any of 3 equal models called different", 30, 0, 0.07),
+        ("Covered: normal differences", 12, 0.98),
+        ("Covered: skewed differences", ENOUGH_PATIENTS, 0.98),
+        ("Covered: half are exactly 0", ENOUGH_PATIENTS, 0.98),
+        ("Covered: a tenth fail badly", ENOUGH_PATIENTS, 0.98),
+        ("Covered: training varies, 3 seeds", 100, 1),
     ],
 )
-def test_simulated_rates(scenario, patients, least, most):
-    assert least <= rate(SCENARIOS[scenario], patients, trials=500) <= most
+def test_the_intervals_cover_where_that_is_claimed(scenario, patients, most):
+    assert 0.95 - sampling_error(2000) <= rate(SCENARIOS[scenario], patients, trials=2000) <= most
+
+
+def test_one_seed_leaves_out_the_variance_of_training_as_the_page_says():
+    assert rate(SCENARIOS["Covered: training varies, 1 seed"], 100, trials=500) <= 0.6
+
+
+def test_equal_models_are_not_called_different():
+    assert rate(SCENARIOS["Any of 3 equal models called different"], 30, trials=500) <= 0.07
 
 
 def test_a_real_gain_is_found():
