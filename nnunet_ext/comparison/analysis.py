@@ -85,7 +85,7 @@ def ranking(patients: pd.DataFrame, tested: Sequence[str]) -> pd.DataFrame:
 
 
 def _describe(group: pd.DataFrame, metric: str) -> dict[str, float]:
-    values = group.groupby("patient")[metric].mean().dropna()
+    values = group.groupby("patient")[metric].mean()
     described = {"mean": values.mean(), "sd": values.std(), "median": values.median()}
     return {"patients": len(values), "seeds": group["run"].nunique(), **described}
 

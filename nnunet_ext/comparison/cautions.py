@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
+from dataset_conversion.summary import counted
 from nnunet_ext.comparison.dataset import Dataset
 from nnunet_ext.comparison.lineup import Lineup, fold_words
-from nnunet_ext.comparison.verdict import counted
 from nnunet_ext.evaluation.folders import listed
+from nnunet_ext.evaluation.statistics import ENOUGH_PATIENTS
 
-_FEW_PATIENTS = 30
 _SHORT_TRAINING = 25_000  # steps: a tenth of nnU-Net's
 
 
@@ -72,7 +72,11 @@ def _folds(lineup: Lineup, dataset: Dataset, test: bool) -> Iterator[str]:
     if lacking:
         yield f"Missing folds: {_by_value(lacking)}. Every model is judged on {compared} alone."
     for run in lineup.left_out:
-        yield f"Left out: {run.name} has finished {fold_words(list(run.folds))}; this compares {compared}."
+        if run.folds.keys() >= set(lineup.folds):
+            yield f"Left out: {run.name} is a copy of another run, or has its seed."
+        else:
+            finished = fold_words(list(run.folds))
+            yield f"Left out: {run.name} has finished {finished}; this compares {compared}."
     validated = {case for fold in lineup.baseline.folds(lineup.folds) for case in fold.cases}
     if not test and len(validated) < len(dataset.training):
         yield (
@@ -90,10 +94,11 @@ def _uncertainty(lineup: Lineup, scores: pd.DataFrame, trained: pd.DataFrame) ->
             f"{who} had one seed, so the intervals leave out the variance of training: they compare these "
             "trained networks, and training again could change the outcome."
         )
-    if (patients := scores["patient"].nunique()) < _FEW_PATIENTS:
+    if (patients := scores["patient"].nunique()) < ENOUGH_PATIENTS:
         yield (
             f"With only {counted(patients, 'patient')}, a real difference or a rare failure is easily "
-            "missed: finding no difference does not show that the models are equal."
+            "missed: the intervals may be too narrow, and finding no difference does not show that the "
+            "models are equal."
         )
     if (steps := trained["steps"].max()) < _SHORT_TRAINING:
         yield (

@@ -61,7 +61,6 @@ def compare(
         models: only these and the baseline, named like `baseline`.
         device: for the predictions of `test`; by default CUDA where there is one.
     """
-    rules = protocol_named(protocol, track)
     raw = Dataset(dataset_folder("nnUNet_raw", dataset))
     results = dataset_folder("nnUNet_results", raw.folder.name)
     runs = find_runs(results, raw)
@@ -71,6 +70,7 @@ def compare(
             f"its training cases). Train one with: nnunet-ext run {dataset} --trainers TRAINER"
         )
     lineup = line_up(runs, baseline, models)
+    rules = protocol_named(protocol, track, cases=raw.held_out if test else raw.training)
     folder = Path(out_dir or results / ("comparison_test" if test else "comparison"))
     folder.mkdir(parents=True, exist_ok=True)
     with open_cache((results if os.access(results, os.W_OK) else folder) / "comparison_cache") as cache:
@@ -102,7 +102,7 @@ def _findings(
         synthetic=bool(dataset.description.get("synthetic")),
         baseline=baseline,
         tested=tested,
-        statements=statements(summary, lineup, tested[0]),
+        statements=statements(summary, lineup, tested),
         cautions=cautions(lineup, dataset, scores, spent, test),
         methods=list(methods(lineup, scores, spent, protocol, tested[0], test)),
         scores=scores,

@@ -1,7 +1,6 @@
 """Predict the held-out cases with each run's fold ensemble, through nnU-Net's own program."""
 
 import subprocess
-import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,9 +15,8 @@ from nnunet_ext.comparison.dataset import Case, Dataset
 from nnunet_ext.comparison.lineup import Lineup
 from nnunet_ext.comparison.predictions import Predictions, validation_predictions
 from nnunet_ext.comparison.runs import Run
+from nnunet_ext.programs import logs, program
 
-# nnUNetv2_predict, in this Python whatever is on the PATH.
-_PROGRAM = "from nnunetv2.inference.predict_from_raw_data import predict_entry_point; predict_entry_point()"
 _CASES_PER_START = 40  # an interruption loses at most these
 
 
@@ -63,26 +61,9 @@ def _update(
         return
     folder.mkdir(parents=True, exist_ok=True)
     workers = str(min(3, available_cores() // 4))  # with 0, nnU-Net does everything in one process
-    options = [
-        "-d",
-        run.folder.parent.name,
-        "-tr",
-        run.trainer,
-        "-p",
-        run.plans_name,
-        "-c",
-        run.configuration,
-    ]
-    options += [
-        "-f",
-        *map(str, folds),
-        "-device",
-        device or _default_device(),
-        "-npp",
-        workers,
-        "-nps",
-        workers,
-    ]
+    options = ["-d", run.folder.parent.name, "-tr", run.trainer, "-p", run.plans_name]
+    options += ["-c", run.configuration, "-f", *map(str, folds), "-device", device or _default_device()]
+    options += ["-npp", workers, "-nps", workers]
     options += ["--save_probabilities"] if ".npz" in endings else []
     with Progress(console=Console(stderr=True)) as progress:
         bar = progress.add_task(f"Predicting with {run.trainer}", total=len(pending))
@@ -101,11 +82,10 @@ def _predict(cases: Sequence[Case], options: Sequence[str], folder: Path, ending
         for image in (image for case in cases for image in case.images):
             Path(scratch, image.name).symlink_to(image.resolve())
         made = Path(scratch, "predicted")
-        command = [sys.executable, "-c", _PROGRAM, "-i", scratch, "-o", str(made), "--disable_progress_bar"]
+        command = [program("nnUNetv2_predict"), "-i", scratch, "-o", str(made), "--disable_progress_bar"]
         if subprocess.run([*command, *options], stdout=output, stderr=subprocess.STDOUT).returncode:
-            last_lines = "\n".join(log.read_text("utf-8", "replace").strip().splitlines()[-5:])
             raise InputError(
-                f"nnU-Net could not predict with {folder.name}:\n{last_lines}\nThe whole output is in {log}. "
+                f"nnU-Net could not predict with {folder.name}:\n{logs.failure(log)}\n"
                 "Mend that and run again, or name the other models with --model."
             )
         for name in (case.name + ending for case in cases for ending in endings):

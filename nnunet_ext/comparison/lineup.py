@@ -67,7 +67,7 @@ def line_up(runs: Sequence[Run], baseline: str | None, only: Sequence[str]) -> L
             f"No fold is finished for every model: {finished}. Train the missing folds, or choose "
             "with --model."
         )
-    complete = [replace(m, runs=tuple(run for run in m.runs if folds <= run.folds.keys())) for m in paired]
+    complete = [replace(model, runs=_seeds(model, folds)) for model in paired]
     used = [run for model in complete for run in model.runs]
     for number in sorted(folds):
         _require_same_cases(used, number)
@@ -80,6 +80,12 @@ def fold_words(numbers: Sequence[int]) -> str:
     if not numbers:
         return "no fold"
     return f"fold{'s' if len(numbers) > 1 else ''} {', '.join(map(str, sorted(numbers)))}"
+
+
+def _seeds(model: Model, folds: set[int]) -> tuple[Run, ...]:
+    """The runs that have these folds. A repeat would pass for a second seed that agrees with the first."""
+    runs = [run for run in model.runs if folds <= run.folds.keys()]
+    return tuple(run for index, run in enumerate(runs) if not any(map(run.repeats, runs[:index])))
 
 
 def _pool(runs: Sequence[Run]) -> list[Model]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from dataset_conversion.summary import counted
 from nnunet_ext.comparison.et_rule import THRESHOLD
 from nnunet_ext.comparison.lineup import Lineup, fold_words
 from nnunet_ext.comparison.predictions import MOST_MODELS_FOR_ALL_PAIRS, saved_probabilities
-from nnunet_ext.comparison.verdict import counted
 from nnunet_ext.evaluation.protocols import Protocol
 from nnunet_ext.evaluation.statistics import ALPHA, MIN_PATIENTS, RESAMPLES
 from nnunet_ext.reporting.findings import ENSEMBLE, METRICS
@@ -53,7 +53,7 @@ def methods(
     yield (
         "FLOPs count the convolutions and matrix products of one pass, at two per multiply-add. Seconds per "
         "case are the median from one prediction to the next in a fold's final validation, with mirroring if "
-        "it was on. A stock trainer's training time is the sum of its logged epochs, which includes their "
+        "it was on. Training time is the sum of the logged epochs, which includes their "
         "validation on patches."
     )
     for row in costs.dropna(subset="not_counted").itertuples():

@@ -12,6 +12,8 @@ from nnunet_ext.comparison.logs import Log, read_log
 from nnunet_ext.evaluation.folders import listed
 from nnunet_ext.training.settings import Settings
 
+SUMMARY = "validation/summary.json"  # the last file that nnU-Net writes for a fold
+
 
 @dataclass(frozen=True)
 class Fold:
@@ -74,6 +76,14 @@ class Run:
         data = [self.reader, self.plans["transpose_forward"]]
         return json.dumps([self.trainer, self.configuration, self.planned, settings, data], sort_keys=True)
 
+    def repeats(self, other: "Run") -> bool:
+        """Whether it is no independent training from `other`, of its recipe: the same seed, or a copy."""
+        if self.settings.seed is not None or other.settings.seed is not None:
+            return self.settings.seed == other.settings.seed
+        shared = self.folds.keys() & other.folds.keys()
+        logs = [(self.folds[number].log.epochs, other.folds[number].log.epochs) for number in shared]
+        return any(ours and ours == theirs for ours, theirs in logs)
+
 
 def find_runs(results: Path, dataset: Dataset) -> list[Run]:
     """Every run with a numbered fold. `fold_all` validates on its own training cases, and never counts."""
@@ -84,13 +94,18 @@ def find_runs(results: Path, dataset: Dataset) -> list[Run]:
         if not started:
             continue
         folds = {number: fold for number, path in started.items() if (fold := _read_fold(path, dataset))}
-        plans = _read(folder / "plans.json") if folds else {}
-        if folds and _read(folder / "dataset.json")["labels"] != dataset.description["labels"]:
+        plans = read_json(folder / "plans.json") if folds else {}
+        if folds and read_json(folder / "dataset.json")["labels"] != dataset.description["labels"]:
             raise InputError(
                 f"{folder} was trained with other labels than {dataset.folder / 'dataset.json'} now has. "
                 "Move it away, or train it again."
             )
         trainer, plans_name, configuration = folder.name.split("__", 2)
+        if folds and configuration not in plans["configurations"]:
+            raise InputError(
+                f"{folder} has been renamed: its plans have no configuration {configuration}. Give it back "
+                f"its name, or move it out of {results}."
+            )
         unfinished = tuple(number for number in started if number not in folds)
         runs.append(Run(folder, trainer, plans_name, configuration, plans, folds, unfinished))
     return runs
@@ -99,33 +114,37 @@ def find_runs(results: Path, dataset: Dataset) -> list[Run]:
 def _read_fold(folder: Path, dataset: Dataset) -> Fold | None:
     """None until nnU-Net has written its summary, and while the predictions are an earlier training's."""
     log = read_log(folder)
-    if not (folder / "validation/summary.json").is_file() or log.trained_since_validation:
+    if not (folder / SUMMARY).is_file() or log.trained_since_validation:
         return None
-    record, debug = (
-        _read(path) if path.is_file() else {} for path in (folder / "run.json", folder / "debug.json")
-    )
+    record, debug = _optional(folder / "run.json"), _optional(folder / "debug.json")
     iterations = int(debug.get("num_iterations_per_epoch", 0))
     logged_seconds = sum(epoch.seconds for epoch in log.epochs.values())
     return Fold(
         folder,
-        _validated_cases(folder, record, dataset.ending),
+        _validated_cases(folder, dataset.ending),
         log,
         record,
         steps=record.get("steps") or iterations * (max(log.epochs, default=-1) + 1) or None,
-        training_seconds=record.get("training_seconds") or logged_seconds or None,
+        # The logged epochs are the one measure that every trainer has. They lack only an interrupted epoch.
+        training_seconds=max(logged_seconds, record.get("training_seconds", 0)) or None,
         seconds_per_case=log.seconds_per_case or record.get("validation_seconds_per_case"),
         device=record.get("device") or debug.get("gpu_name") or debug.get("device"),
         mirrored=debug.get("inference_allowed_mirroring_axes") != "None",
     )
 
 
-def _validated_cases(folder: Path, record: dict[str, Any], ending: str) -> frozenset[str]:
-    """The cases that the run itself recorded, each of which must still have its prediction."""
-    scored = frozenset(
+def recorded_cases(folder: Path, ending: str) -> frozenset[str]:
+    """The cases of a validated fold, by its own record."""
+    scored = (
         re.split(r"[/\\]validation[/\\]", entry["prediction_file"])[-1].removesuffix(ending)
-        for entry in _read(folder / "validation/summary.json")["metric_per_case"]
+        for entry in read_json(folder / SUMMARY)["metric_per_case"]
     )
-    cases = frozenset(record.get("validation_cases", scored))
+    return frozenset(_optional(folder / "run.json").get("validation_cases", scored))
+
+
+def _validated_cases(folder: Path, ending: str) -> frozenset[str]:
+    """The recorded cases, each of which must still have its prediction."""
+    cases = recorded_cases(folder, ending)
     if missing := sorted(case for case in cases if not (folder / "validation" / (case + ending)).is_file()):
         raise InputError(
             f"{folder / 'validation'} has no prediction for {listed(missing)}. "
@@ -134,8 +153,12 @@ def _validated_cases(folder: Path, record: dict[str, Any], ending: str) -> froze
     return cases
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _optional(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}
+
+
+def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read ({error}). Restore it, or move that run away.") from None
+        raise InputError(f"{path} cannot be read ({error}). Restore it, or make it again.") from None

@@ -10,19 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dataset_conversion.errors import InputError
-from dataset_conversion.parallel import attempt_all, available_cores
 from nnunet_ext.comparison.cache import Cache, fingerprint
 from nnunet_ext.comparison.dataset import Case, Dataset
 from nnunet_ext.comparison.predictions import Predictions
+from nnunet_ext.evaluation.folders import score_all
 from nnunet_ext.evaluation.masks import read_pair
 from nnunet_ext.evaluation.postprocessing import THRESHOLDS_MM3, core_label, is_tiny
 from nnunet_ext.evaluation.protocols import Protocol, score_case
 from nnunet_ext.reporting.findings import ENSEMBLE, TRAINED
 
 Rows = list[dict[str, Any]]
-
-_MOST_WORKERS = 8  # each holds half a gigabyte for an ensemble on a BraTS scan
 
 
 @dataclass(frozen=True)
@@ -56,11 +53,7 @@ def score(every: Sequence[Predictions], dataset: Dataset, protocol: Protocol, ca
         for task, mask in _masks(group, dataset):
             cache.put(task.name, task.inputs, _score(task, mask, dataset, protocol))
 
-    workers = min(available_cores(), _MOST_WORKERS)
-    if faults := [
-        str(f) for f in attempt_all(score_one_case, list(pending.values()), "Scoring", workers) if f
-    ]:
-        raise InputError(f"{len(faults)} of the cases cannot be scored.\n" + "\n".join(faults[:20]))
+    score_all(score_one_case, list(pending.values()))
     return [Scored(task.predictions, task.case, *cache.get(task.name, task.inputs) or ()) for task in tasks]
 
 

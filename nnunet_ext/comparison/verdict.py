@@ -2,12 +2,14 @@
 
 import pandas as pd
 
+from dataset_conversion.summary import counted
 from nnunet_ext.comparison.lineup import Lineup, Model
 from nnunet_ext.evaluation.statistics import Outcome, patients_needed
 from nnunet_ext.reporting.findings import AVERAGE, METRICS, TRAINED, Statement, p_text
 
 
-def statements(summary: pd.DataFrame, lineup: Lineup, name: str) -> list[Statement]:
+def statements(summary: pd.DataFrame, lineup: Lineup, tested: tuple[str, str]) -> list[Statement]:
+    name, distance = tested
     metric = METRICS[name]
     rows = summary[(summary["metric"] == name) & (summary["kind"] == TRAINED)]
     tests = int(rows["p"].notna().sum())
@@ -32,12 +34,9 @@ def statements(summary: pd.DataFrame, lineup: Lineup, name: str) -> list[Stateme
             outcome, finding = _finding(regions)
             interval = f"95% interval {low} to {high}; Holm p {p_text(overall['p_holm'])}"
             evidence = f"{label}, {mean} from the baseline ({interval})."
+            evidence += _loss_in(summary, model, distance)
         found.append(Statement(model.name, finding + _budget_clause(model, lineup), evidence, outcome))
     return found
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _finding(regions: pd.DataFrame) -> tuple[Outcome, str]:
@@ -49,6 +48,13 @@ def _finding(regions: pd.DataFrame) -> tuple[Outcome, str]:
     finding = "; ".join(f"{words.get(key, key.value)} {_places(names)}" for key, names in where.items())
     decided = [outcome for outcome in words if outcome in where]
     return decided[0] if len(decided) == 1 else Outcome.INCONCLUSIVE, finding
+
+
+def _loss_in(summary: pd.DataFrame, model: Model, name: str) -> str:
+    """The verdict rests on one metric, but must not keep quiet about a loss in the other."""
+    rows = summary[(summary["metric"] == name) & (summary["model"] == model.name)]
+    worse = list(rows.loc[rows["outcome"] == Outcome.WORSE.value, "region"])
+    return f" By {METRICS[name].label} it is worse {_places(worse)}." if worse else ""
 
 
 def _places(regions: list[str]) -> str:

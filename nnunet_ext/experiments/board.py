@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
-from nnunet_ext.experiments import logs
 from nnunet_ext.experiments.jobs import Job
+from nnunet_ext.programs import logs
 
 
 class Board:

@@ -1,15 +1,18 @@
 """The units of work. Each reads from the files on disk what is still missing, so any of them can be rerun."""
 
-import shutil
-import sysconfig
+import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from dataset_conversion.errors import InputError
+from nnunet_ext.comparison.logs import read_log
+from nnunet_ext.comparison.runs import SUMMARY, read_json, recorded_cases
+from nnunet_ext.programs import program as program
 
 CONFIGURATION = "3d_fullres"
+_CASES = "validation_cases.json"
 
 
 @dataclass(frozen=True)
@@ -49,20 +52,37 @@ class Training(Job):
     file_ending: str
 
     def is_done(self) -> bool:
-        checkpoints = self._checkpoints()
-        validation = self.folder / "validation"
-        summary = validation / "summary.json"
-        if not summary.exists() or any(
-            path.stat().st_mtime > summary.stat().st_mtime for path in checkpoints
-        ):
+        summary, weights = self.folder / SUMMARY, self.folder / "checkpoint_final.pth"
+        if not summary.exists() or read_log(self.folder).trained_since_validation:
+            return False
+        if self._is_trained() and weights.stat().st_mtime > summary.stat().st_mtime:
             return False
         # If the weights were deleted to save space, probabilities are not worth a new training.
         endings = (self.file_ending, ".npz") if self._is_trained() else (self.file_ending,)
-        return all((validation / (case + ending)).exists() for case in self.cases for ending in endings)
+        return all((summary.parent / (case + ending)).exists() for case in self.cases for ending in endings)
 
     def command(self, device: str) -> list[str]:
         stage = ["--val"] if self._is_trained() else ["--c"] if self._checkpoints() else []
         return [*self.arguments, "--npz", *stage, "-device", device]
+
+    def note_cases(self) -> None:
+        """nnU-Net itself keeps no record of a fold's cases until it has validated them."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / _CASES).write_text(json.dumps(self.cases))
+
+    def require_same_cases(self) -> None:
+        """Under other folds, the weights would be validated on cases that they were trained on."""
+        if (self.folder / SUMMARY).exists():
+            before = recorded_cases(self.folder, self.file_ending)
+        elif self._checkpoints() and (self.folder / _CASES).exists():
+            before = frozenset(read_json(self.folder / _CASES))
+        else:
+            return
+        if self.cases and before != set(self.cases):
+            raise InputError(
+                f"{self.folder} was trained under other folds than splits_final.json now has. Restore that "
+                f"file, or move {self.folder.parent} out of nnUNet_results to train anew."
+            )
 
     def _is_trained(self) -> bool:
         return (self.folder / "checkpoint_final.pth").exists()
@@ -70,11 +90,3 @@ class Training(Job):
     def _checkpoints(self) -> list[Path]:
         paths = (self.folder / f"checkpoint_{kind}.pth" for kind in ("final", "latest", "best"))
         return [path for path in paths if path.exists()]
-
-
-def program(name: str) -> str:
-    """One of nnU-Net's programs in this Python environment, whatever comes first on the PATH."""
-    for scheme in (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user")):
-        if found := shutil.which(name, path=sysconfig.get_path("scripts", scheme)):
-            return found
-    raise InputError(f"{name} is not in {sysconfig.get_path('scripts')}. Install it: pip install nnunetv2")

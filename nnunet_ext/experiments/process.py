@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from dataset_conversion.errors import InputError
 from nnunet_ext.experiments.jobs import Job
-from nnunet_ext.experiments.logs import note_end, note_start
+from nnunet_ext.programs.logs import note_end, note_start
 
 STOP_SECONDS = 90  # for a trainer to finish its step and save
 

@@ -54,7 +54,10 @@ def run_experiment(
     _prepare(machine, preparations)
     workload.fix_folds()
     trainings = workload.trainings(trainers, folds)  # now that their cases are known
-    failed = _run(machine, [job for job in trainings if not job.is_done()])
+    missing = [job for job in trainings if not job.is_done()]
+    for training in missing:
+        training.note_cases()
+    failed = _run(machine, missing)
 
     from nnunet_ext.comparison.compare import compare
 

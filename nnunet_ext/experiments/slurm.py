@@ -14,10 +14,10 @@ from pathlib import Path
 import submitit
 
 from dataset_conversion.errors import InputError
-from nnunet_ext.experiments import logs
 from nnunet_ext.experiments.board import Board
 from nnunet_ext.experiments.jobs import Job
 from nnunet_ext.experiments.process import STOP_SECONDS, Attempt, stop
+from nnunet_ext.programs import logs
 
 POLL_SECONDS = 20.0
 _WARNING_SECONDS = STOP_SECONDS + 30

@@ -9,7 +9,10 @@ from typing import Any
 
 from dataset_conversion.errors import InputError
 from dataset_conversion.locations import dataset_folder, dataset_folders, store_root
-from nnunet_ext.experiments.jobs import CONFIGURATION, Preparation, Training, program
+from dataset_conversion.parallel import available_cores
+from nnunet_ext.comparison.runs import read_json
+from nnunet_ext.experiments.jobs import CONFIGURATION, Preparation, Training
+from nnunet_ext.programs import program
 from nnunet_ext.training.settings import PLANS_KEY, Settings
 
 DEFAULT_PLANS = "nnUNetPlans"
@@ -42,7 +45,7 @@ class Workload:
                 f"-p takes the name of a plans file in {self._preprocessed}, not the path {plans}."
             )
         plans_file = self._preprocessed / f"{self.plans}.json"
-        self._plans = _read_json(plans_file) if plans_file.exists() else {}
+        self._plans = read_json(plans_file) if plans_file.exists() else {}
         if not self._plans and self.plans not in _PLANNERS:
             raise InputError(
                 f"There is no {plans_file}. Make it with: nnunet-ext plan {self.id} --name {self.plans}"
@@ -56,7 +59,7 @@ class Workload:
     def preparations(self) -> list[Preparation]:
         """The planning and preprocessing that are missing, in order."""
         jobs = []
-        workers = str(min(os.cpu_count() or 1, 4))
+        workers = str(min(available_cores(), 4))
         if not self._plans:
             arguments = ["--no_pp", "-npfp", workers, "-pl", _PLANNERS[self.plans]]
             outputs = [(self._preprocessed, f"{self.plans}.json", 1)]
@@ -85,7 +88,7 @@ class Workload:
     def trainings(self, trainers: Sequence[str], folds: Sequence[int] | None) -> list[Training]:
         """Fold by fold, so that an experiment that is cut short still has pairs to compare."""
         path = self._first(_SPLITS)
-        cases = [split["val"] for split in _read_json(path)] if path else [[]] * _STOCK_FOLDS
+        cases = [split["val"] for split in read_json(path)] if path else [[]] * _STOCK_FOLDS
         folds = folds or range(len(cases))
         for fold in folds:
             if fold not in range(len(cases)):
@@ -118,14 +121,14 @@ class Workload:
     def _training(self, trainer: str, fold: int, cases: Sequence[str]) -> Training:
         model = self._results / f"{trainer}__{self._plans.get('plans_name', self.plans)}__{CONFIGURATION}"
         if (model / "plans.json").exists() and any(model.glob("fold_*/checkpoint_*.pth")):
-            before = Settings.from_plans(_read_json(model / "plans.json"))
+            before = Settings.from_plans(read_json(model / "plans.json"))
             changed = [name for name, value in before if getattr(self.settings, name) != value]
             if changed not in ([], ["checkpointing"]):  # which only trades time for memory
                 raise InputError(
                     f"{model} was trained with other settings ({', '.join(changed)}) than {self.plans} has "
                     "now. Give the new plans another --name, or move that folder away."
                 )
-        return Training(
+        job = Training(
             name=f"{trainer} fold {fold}",
             log=self._results / "logs" / f"{trainer}.{self.plans}.fold_{fold}.log",
             arguments=(
@@ -142,6 +145,8 @@ class Workload:
             cases=tuple(cases),
             file_ending=self._dataset_json["file_ending"],
         )
+        job.require_same_cases()
+        return job
 
     def _preparation(
         self, name: str, command: str, arguments: Sequence[str], outputs: Sequence[tuple[Path, str, int]]
@@ -157,7 +162,7 @@ class Workload:
             self._preprocessed.glob("*.json"), key=lambda path: not data.startswith(f"{path.stem}_")
         )
         for path in paths:
-            plans = _read_json(path)
+            plans = read_json(path)
             if isinstance(plans, dict) and PLANS_KEY not in plans and _data_identifier(plans) == data:
                 return path.stem
         return None
@@ -166,7 +171,7 @@ class Workload:
         paths = [path for folder in self._folders if (path := folder / "dataset.json").exists()]
         if not paths:
             raise InputError(f"{self._folders[-1]} has no dataset.json. Make it with: nnunet-ext convert")
-        planned, raw = _read_json(paths[0]), _read_json(paths[-1])
+        planned, raw = read_json(paths[0]), read_json(paths[-1])
         if any(planned.get(key) != raw.get(key) for key in ("numTraining", "labels", "channel_names")):
             raise InputError(
                 f"{paths[-1].parent} has other cases, labels or channels than when it was planned. "
@@ -180,10 +185,3 @@ class Workload:
 
 def _data_identifier(plans: dict[str, Any]) -> str | None:
     return plans.get("configurations", {}).get(CONFIGURATION, {}).get("data_identifier")
-
-
-def _read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Mend it, or make it again.") from None

@@ -115,7 +115,7 @@ def other_measures(findings: Findings) -> Table:
     means = summary.set_index(["model", "region", "metric"])["mean"]
     return Table(
         "Other measures",
-        "Means over the patients for whom the measure is defined.",
+        "Means over all patients, with the protocol's rule for an empty region.",
         ["Model", *(METRICS[name].label for name in names)],
         _by_region(
             findings,

@@ -174,3 +174,45 @@ def test_logs_are_joined_in_order_of_time_and_repeated_epochs_count_once(tmp_pat
     assert [epoch.seconds for epoch in log.epochs.values()] == [4, 4, 7, 7]
     assert (log.epochs[3].loss, log.epochs[3].pseudo_dice) == pytest.approx((-0.4, 0.4))
     assert log.seconds_per_case == 2
+
+
+@pytest.mark.parametrize("settings", [{"seed": 0}, None])
+def test_the_same_seed_or_a_copy_is_no_second_seed(make_study, findings_of, settings):
+    study = make_study(2)
+    study.train("nnUNetTrainer", shifted(1))
+    for plans in ("first", "second"):
+        run = study.train("Ours", shifted(0), plans=plans, settings=settings)
+    text = said(findings_of())
+    assert "Each model had one seed" in text and f"Left out: {run.name} is a copy" in text
+    if not settings:  # trained again, it has other logs
+        for log in run.glob("fold_*/training_log_*.txt"):
+            log.write_text(log_text(range(3), seconds=4.5))
+        assert findings_of().headline["seeds"].max() == 2
+
+
+def test_a_renamed_results_folder_is_named(make_study, findings_of):
+    run = make_study(2).train("nnUNetTrainer", shifted(1))
+    shutil.copytree(run, f"{run}_old")
+    with pytest.raises(InputError, match="3d_fullres_old has been renamed"):
+        findings_of()
+
+
+def test_a_win_in_dice_does_not_hide_a_loss_in_hd95(make_study, findings_of):
+    def with_a_far_island(case, truth):
+        prediction = truth.copy()
+        prediction[:4, 14:, 20:] = 2
+        return prediction
+
+    study = make_study()
+    study.train("nnUNetTrainer", shifted(2))
+    study.train("Ours", with_a_far_island)
+    statement = findings_of().statements[1]
+    assert statement.finding.startswith("better") and "By HD95 (mm) it is worse in WT" in statement.evidence
+
+
+def test_training_time_means_the_same_for_our_trainers_and_stock_ones(make_study, findings_of):
+    study = make_study(2)
+    for trainer, settings in (("nnUNetTrainer", None), ("Ours", {})):  # ours records 20 s in steps alone
+        for log in study.train(trainer, shifted(1), settings=settings).glob("fold_*/training_log_*.txt"):
+            log.write_text(log_text(range(3), seconds=8))
+    assert set(findings_of().costs["training_seconds"]) == {24}

@@ -54,7 +54,11 @@ def train(root, data):
         touch(folder, "checkpoint_final.pth")
     cases = json.loads((data / "splits_final.json").read_text())[fold]["val"]
     outputs = [case + ending for case in cases for ending in (".nii.gz", ".npz")]
-    touch(folder / "validation", *outputs, "summary.json")
+    touch(folder / "validation", *outputs)
+    with (folder / "training_log_2040_1_1_00_00_00.txt").open("a") as log:
+        print("2040-01-01 00:00:00: predicting a\n2040-01-01 00:00:01: Validation complete", file=log)
+    scored = [{"prediction_file": str(folder / "validation" / f"{case}.nii.gz")} for case in cases]
+    (folder / "validation/summary.json").write_text(json.dumps({"metric_per_case": scored}))
 
 
 def obey(order, root, folder):

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from dataset_conversion.errors import InputError
-from nnunet_ext.experiments import logs
-from nnunet_ext.experiments.jobs import program
 from nnunet_ext.experiments.runner import run_experiment
+from nnunet_ext.programs import logs, program
 
 A, B = "BaselineUNetTrainer", "TacaRNetTrainer"
 
@@ -206,6 +205,39 @@ def test_folds_of_one_model_never_get_different_settings(lab):
     lab.prepare(Short={"minutes": 50})
     with pytest.raises(InputError, match=r"other settings \(minutes\)"):
         run_experiment(7, [A], [1], "Short")
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_weights_are_never_validated_under_other_folds(lab, finished):
+    lab.prepare()
+    run_experiment(7, [A], [0])
+    if not finished:
+        shutil.rmtree(fold_folder(lab) / "validation")
+    splits = lab.data / "splits_final.json"
+    splits.write_text(json.dumps(json.loads(splits.read_text())[::-1]))
+    lab.calls()
+    with pytest.raises(InputError, match="trained under other folds"):
+        run_experiment(7, [A], [0])
+    assert not lab.calls()
+
+
+def test_a_fold_that_compare_takes_for_unfinished_is_not_done(lab):
+    lab.prepare()
+    run_experiment(7, [A], [0])
+    with next(fold_folder(lab).glob("training_log_*.txt")).open("a") as log:
+        print("2040-01-01 00:00:02: Epoch 0", file=log)
+    run_experiment(7, [A], [0])
+    assert lab.calls()[-1] == training(A, 0, "--val")
+
+
+def test_a_copied_fold_without_its_final_weights_is_not_trained_again(lab):
+    lab.prepare()
+    run_experiment(7, [A], [0])
+    (fold_folder(lab) / "checkpoint_final.pth").rename(fold_folder(lab) / "checkpoint_best.pth")
+    os.utime(fold_folder(lab) / "validation" / "summary.json", (0, 0))
+    lab.calls()
+    run_experiment(7, [A], [0])
+    assert not lab.calls()
 
 
 def test_a_dataset_that_changed_after_planning_is_refused(lab):
