@@ -86,8 +86,10 @@ def convert_case(job: Job, folder: Path | None) -> Converted:
             problems[str(error)] = type(error)
             return None
 
-    def aligned(volume: Volume | None) -> Volume | None:
-        outcome = attempt(align, volume, reference, job.copy_header) if volume and reference else None
+    def aligned(volume: Volume | None, marks_bright: bool = False) -> Volume | None:
+        outcome = (
+            attempt(align, volume, reference, job.copy_header, marks_bright) if volume and reference else None
+        )
         if not outcome:
             return None
         moved, change = outcome
@@ -116,7 +118,7 @@ def convert_case(job: Job, folder: Path | None) -> Converted:
     reference = attempt(_read_image, central, read_frames) if central else None
     brain = aligned(attempt(_read_mask, case.brain_mask, SCHEMES["egd"])) if case.brain_mask else None
     label = attempt(_read_mask, case.label, job.source_scheme) if case.label else None
-    placed = aligned(label)
+    placed = aligned(label, marks_bright=central in map(case.images.get, ("T2", "FLAIR")))
     tumour = sample_of(placed.box) if placed else None
     for (sequence, file), name in zip(case.images.items(), job.image_names, strict=True):
         convert_image(sequence, file, name)

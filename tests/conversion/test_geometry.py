@@ -81,6 +81,25 @@ def test_a_header_that_would_turn_the_tumour_out_of_the_brain_is_not_believed(ro
     assert make.contents(convert(root, 1, copy_header=True)) == clean
 
 
+@pytest.mark.parametrize("sequences", ["T1,T1ce,T2,FLAIR", "T1,T2"])
+@pytest.mark.parametrize("codes", ["RAS", "RPS"])
+def test_a_header_that_would_mirror_the_tumour_within_the_brain_is_not_believed(
+    root, files, codes, sequences
+):
+    for channel, path in enumerate(files[:4]):
+        contrast = 4000 if channel > 1 else -4000  # bright in T2 and FLAIR, dark in T1
+        save(path, (image(NAME, channel) + 5000 + contrast * (mask() > 0)).astype(np.int16))
+    clean = make.contents(convert(root, 9, sequences=sequences))
+    save(files[4], reoriented(mask(), codes))
+    assert make.contents(convert(root, 1, sequences=sequences, copy_header=True)) == clean
+    turned = convert(root, 2, sequences="T1")  # a tumour that is dark there does not speak against the turn
+    np.testing.assert_array_equal(load(turned / "labelsTr" / f"{NAME}.nii.gz"), mask())
+    save(files[4], mask(), reoriented(mask(), codes).affine)
+    with pytest.raises(InputError, match="--copy-header"):
+        convert(root, 3, sequences=sequences)
+    assert make.contents(convert(root, 3, sequences=sequences, copy_header=True)) == clean
+
+
 def test_copying_headers_spares_a_label_that_is_truly_reoriented(root, files, clean):
     save(files[4], reoriented(mask(), "RAS"))
     assert make.contents(convert(root, 1, copy_header=True)) == clean
