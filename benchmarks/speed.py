@@ -36,6 +36,7 @@ class Contest:
     trainers: tuple[str, ...]
     calls: tuple[int, int] = (1, 20)
     warm_up: tuple[int, int] = (1, 5)
+    in_child: bool = False  # the memory is then the child's on the host, even with a GPU
     sizes: dict = field(default_factory=dict)
     clock: Callable[[], float] = time.perf_counter
 
@@ -48,8 +49,12 @@ CONTESTS = {
     "ecat-step": Contest(workloads.training_step, (PLAIN, ECAT), sizes={"patch_size": (96, 96, 96)}),
     "batches": Contest(workloads.batches, (STOCK, TACA), calls=(30, 30), clock=time.process_time),
     "epoch": Contest(workloads.epoch, (STOCK, TACA), calls=(1, 1), warm_up=(1, 1)),
-    "predict": Contest(partial(workloads.prediction, mirroring=False), (STOCK, TACA), (1, 1), (0, 0)),
-    "predict-mirrored": Contest(partial(workloads.prediction, mirroring=True), (STOCK, TACA), (1, 1), (0, 0)),
+    "predict": Contest(
+        partial(workloads.prediction, mirroring=False), (STOCK, TACA), (1, 1), (0, 0), in_child=True
+    ),
+    "predict-mirrored": Contest(
+        partial(workloads.prediction, mirroring=True), (STOCK, TACA), (1, 1), (0, 0), in_child=True
+    ),
 }
 
 
@@ -74,10 +79,10 @@ def measure(contest: Contest, contender: Contender, samples: int) -> tuple[list[
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         seconds = [seconds_per_call(contest.calls[cuda]) for _ in range(samples)]
-    if cuda:
+    if cuda and not contest.in_child:
         return seconds, torch.cuda.max_memory_reserved() / 1e9
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return seconds, peak * 1024 / 1e9
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN if contest.in_child else resource.RUSAGE_SELF)
+    return seconds, usage.ru_maxrss * 1024 / 1e9
 
 
 def run_contest(

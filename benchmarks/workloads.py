@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,7 +12,9 @@ import torch
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from dataset_conversion.locations import dataset_folder
+from nnunet_ext.programs import program
 from nnunet_ext.trainers import TRAINERS
+from nnunet_ext.training.loop import TrainingLoop
 
 Work = Callable[[], object]
 
@@ -79,9 +80,16 @@ def epoch(contender: Contender) -> Work:
     """Loading, training steps, a fifth as many validation steps, logging and checkpoints."""
     trainer = contender.build()
     trainer.on_train_start()
-    if contender.trainer in TRAINERS:
-        return trainer.run_epoch
     steps = contender.settings["iterations"]
+    if contender.trainer in TRAINERS:
+        loop = TrainingLoop(trainer)
+
+        def our_epoch() -> None:  # a slow epoch is closed early for a checkpoint, and then takes several
+            end = trainer.progress.steps + steps
+            while trainer.progress.steps < end:
+                loop.run_epoch()
+
+        return our_epoch
 
     def stock_epoch() -> None:  # the body of nnU-Net's `run_training`, which it does not offer by itself
         trainer.on_epoch_start()
@@ -109,8 +117,7 @@ def prediction(contender: Contender, *, mirroring: bool) -> Work:
     images = sorted((dataset_folder("nnUNet_raw", contender.dataset) / "imagesTr").iterdir())
     for image in images[: trainer.num_input_channels]:
         (folder / image.name).symlink_to(image)
-    program = "from nnunetv2.inference.predict_from_raw_data import predict_entry_point as main; main()"
-    command = [sys.executable, "-c", program, "-d", contender.dataset, "-c", "3d_fullres", "-f", "0"]
+    command = [program("nnUNetv2_predict"), "-d", contender.dataset, "-c", "3d_fullres", "-f", "0"]
     command += ["-tr", contender.trainer, "-device", contender.device, "-i", folder, "-o", folder / "masks"]
     command += [] if mirroring else ["--disable_tta"]
     return lambda: subprocess.run(command, check=True, capture_output=True)

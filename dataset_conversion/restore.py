@@ -20,12 +20,15 @@ from dataset_conversion.images import (
     relabel,
     write_volume,
 )
+from dataset_conversion.json_files import read_json
 from dataset_conversion.labels import SCHEMES, LabelScheme, scheme_named, scheme_of_dataset, translation
 from dataset_conversion.locations import dataset_folder
-from dataset_conversion.manifest import HEADERS, read_cases, read_json
+from dataset_conversion.manifest import HEADERS, read_cases
 from dataset_conversion.parallel import attempt_all
 from dataset_conversion.sources import identify
 from dataset_conversion.summary import counted, fault_list
+
+_CONVERT = "Make the dataset with `nnunet-ext convert`."
 
 _WHOLE_TUMOUR = SCHEMES["egd"]
 
@@ -61,10 +64,14 @@ def restore(
     """
     predictions, output = Path(predictions), Path(output)
     dataset = dataset_folder("nnUNet_raw", dataset_id)
-    scheme = scheme_of_dataset(read_json(dataset / "dataset.json"))
+    scheme = scheme_of_dataset(read_json(dataset / "dataset.json", _CONVERT))
     rows = {row["case"]: row for row in read_cases(dataset).to_dict("records")}
     found = _find(
-        predictions, rows, read_json(dataset / HEADERS), scheme, scheme_named(labels) if labels else None
+        predictions,
+        rows,
+        read_json(dataset / HEADERS, _CONVERT),
+        scheme,
+        scheme_named(labels) if labels else None,
     )
     archives = _archives(found, rows, scheme) if submission else {}
     names = [*(one.file_name for one in found), *archives]

@@ -8,8 +8,8 @@ from typing import ClassVar
 
 from dataset_conversion.cases import LABEL, Case, Identity, ImageFile
 from dataset_conversion.errors import InputError
+from dataset_conversion.json_files import read_json
 from dataset_conversion.listing import Scan
-from dataset_conversion.manifest import read_json
 from dataset_conversion.sources.base import AUTOMATIC_DECLINED, Claim, Source
 from dataset_conversion.tables import read_table
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from dataset_conversion.cases import LABEL, SEQUENCE_BY_SPELLING, SEQUENCES, Identity, ImageFile
 from dataset_conversion.errors import InputError
+from dataset_conversion.json_files import read_json
 from dataset_conversion.listing import Scan
-from dataset_conversion.manifest import read_json
 from dataset_conversion.sources.base import Claim, Source
 from dataset_conversion.tables import simplified
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from dataset_conversion.errors import InputError
 from dataset_conversion.images import NIFTI_SUFFIX
-from dataset_conversion.manifest import CASES, read_cases, read_json
+from dataset_conversion.json_files import read_json
+from dataset_conversion.manifest import CASES, read_cases
 from dataset_conversion.tables import simplified
 from nnunet_ext.evaluation.folders import listed
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dataset_conversion.json_files import read_json
 from dataset_conversion.locations import dataset_folders
-from dataset_conversion.manifest import read_json
 from nnunet_ext.comparison.dataset import Case, Dataset
 from nnunet_ext.comparison.lineup import Lineup, Model
 from nnunet_ext.reporting.findings import ENSEMBLE, TRAINED

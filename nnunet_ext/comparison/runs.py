@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset_conversion.errors import InputError
+from dataset_conversion.json_files import read_json
 from nnunet_ext.comparison.dataset import Dataset
 from nnunet_ext.comparison.logs import Log, read_log
 from nnunet_ext.evaluation.folders import listed
@@ -117,6 +118,11 @@ def _read_fold(folder: Path, dataset: Dataset) -> Fold | None:
     if not (folder / SUMMARY).is_file() or log.trained_since_validation:
         return None
     record, debug = _optional(folder / "run.json"), _optional(folder / "debug.json")
+    if record.get("validated_checkpoint") == "checkpoint_best.pth":
+        raise InputError(
+            f"{folder} was validated with --val_best, whose checkpoint is chosen on those very cases. "
+            "Validate it again with `nnUNetv2_train ... --val --npz`."
+        )
     iterations = int(debug.get("num_iterations_per_epoch", 0))
     logged_seconds = sum(epoch.seconds for epoch in log.epochs.values())
     return Fold(
@@ -155,10 +161,3 @@ def _validated_cases(folder: Path, ending: str) -> frozenset[str]:
 
 def _optional(path: Path) -> dict[str, Any]:
     return read_json(path) if path.is_file() else {}
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read ({error}). Restore it, or make it again.") from None

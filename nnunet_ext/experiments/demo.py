@@ -18,11 +18,11 @@ from dataset_conversion.locations import Store, dataset_folder, dataset_folders
 from nnunet_ext.comparison.compare import Comparison
 from nnunet_ext.evaluation.folders import Evaluation, evaluate_folders
 from nnunet_ext.evaluation.protocols import protocol_named
-from nnunet_ext.experiments.jobs import program
 from nnunet_ext.experiments.local import ThisMachine
 from nnunet_ext.experiments.phantom import write_phantoms
 from nnunet_ext.experiments.plans import derive_plans
 from nnunet_ext.experiments.runner import prepare, run_experiment
+from nnunet_ext.programs import program
 from nnunet_ext.reporting.findings import SYNTHETIC
 from nnunet_ext.reporting.overlays import draw_overlays, region_colours
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from dataset_conversion.errors import InputError
+from dataset_conversion.json_files import read_json
 from nnunet_ext.comparison.logs import read_log
-from nnunet_ext.comparison.runs import SUMMARY, read_json, recorded_cases
-from nnunet_ext.programs import program as program
+from nnunet_ext.comparison.runs import SUMMARY, recorded_cases
 
 CONFIGURATION = "3d_fullres"
 _CASES = "validation_cases.json"

@@ -9,9 +9,13 @@ from typing import Any
 from nnunetv2.experiment_planning.experiment_planners.network_topology import get_pool_and_conv_props
 
 from dataset_conversion.errors import InputError
+from dataset_conversion.json_files import read_json
 from dataset_conversion.locations import dataset_folder, dataset_folders
 from nnunet_ext.training.geometry import in_array_order
+from nnunet_ext.training.guards import ORIGIN_KEY, refuse_other_plans
 from nnunet_ext.training.settings import PLANS_KEY, Settings
+
+_NOT_PLANS = ("dataset", "dataset_fingerprint", "splits_final")
 
 # What nnU-Net's planners use. They are set on instances, which need the raw dataset.
 _SMALLEST_FEATURE_MAP = 4
@@ -44,6 +48,7 @@ def derive_plans(
         elif settings.patch_size:  # it inherits the patch together with the network planned for it
             configuration.pop("patch_size", None)
     plans["plans_name"] = name
+    plans.setdefault(ORIGIN_KEY, parent)
     plans[PLANS_KEY] = settings.model_dump(mode="json", exclude_unset=True)
 
     path = folder / f"{name}.json"
@@ -53,28 +58,21 @@ def derive_plans(
 
 
 def _read_plans(folder: Path, name: str) -> dict[str, Any]:
-    files = {path.stem: json.loads(path.read_bytes()) for path in sorted(folder.glob("*.json"))}
-    available = {stem: plans for stem, plans in files.items() if "configurations" in plans}
+    available = sorted(path.stem for path in folder.glob("*.json") if path.stem not in _NOT_PLANS)
     if name not in available:
         remedy = (
             f"Choose from: {', '.join(available)}" if available else "Run nnUNetv2_plan_and_preprocess first"
         )
         raise InputError(f"There are no plans {name!r} in {folder}. {remedy}.")
-    return available[name]
+    return read_json(folder / f"{name}.json")
 
 
 def _refuse_to_replace(path: Path, plans: dict[str, Any]) -> None:
-    reserved = path.stem in ("dataset", "dataset_fingerprint", "splits_final")
-    if reserved or (path.exists() and PLANS_KEY not in json.loads(path.read_bytes())):
+    if path.stem in _NOT_PLANS or (path.exists() and PLANS_KEY not in read_json(path)):
         raise InputError(f"{path} is one of nnU-Net's own files. Choose another --name.")
     for results in dataset_folders("nnUNet_results", plans["dataset_name"]):
-        for checkpoint in results.glob(f"*__{path.stem}__*/fold_*/checkpoint_*.pth"):
-            model = checkpoint.parents[1]
-            if json.loads((model / "plans.json").read_bytes()).get(PLANS_KEY) != plans[PLANS_KEY]:
-                raise InputError(
-                    f"{model} was trained with other settings under the name {path.stem}. "
-                    "Choose another --name, or remove that model."
-                )
+        for model in results.glob(f"*__{path.stem}__*"):
+            refuse_other_plans(model, path, plans)
 
 
 def _set_patch_size(configuration: dict[str, Any], patch_size: Sequence[int]) -> None:

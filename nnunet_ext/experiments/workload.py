@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from dataset_conversion.errors import InputError
+from dataset_conversion.json_files import read_json
 from dataset_conversion.locations import dataset_folder, dataset_folders, store_root
 from dataset_conversion.parallel import available_cores
-from nnunet_ext.comparison.runs import read_json
 from nnunet_ext.experiments.jobs import CONFIGURATION, Preparation, Training
 from nnunet_ext.programs import program
 from nnunet_ext.training.settings import PLANS_KEY, Settings

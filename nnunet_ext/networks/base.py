@@ -1,6 +1,7 @@
 """What all networks share: padding, memory layout, precision and nnU-Net's output convention."""
 
 import math
+from collections import OrderedDict
 
 import torch
 from torch import Tensor, nn
@@ -42,6 +43,11 @@ class SegmentationNetwork(nn.Module):
             outputs = self.logits(image.to(dtype, memory_format=torch.channels_last_3d))
         outputs = [_crop(output, size, padded) for output in outputs]
         return outputs if self.deep_supervision else outputs[0]
+
+
+def output_layers(layers: nn.Module) -> nn.Sequential:
+    """Name the layers that depend on the labels so that nnU-Net's `-pretrained_weights` skips them."""
+    return nn.Sequential(OrderedDict(seg_layers=layers))
 
 
 def padded_size(size: tuple[int, ...], stride: tuple[int, ...]) -> tuple[int, ...]:

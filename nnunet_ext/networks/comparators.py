@@ -3,14 +3,15 @@
 from monai.networks import nets
 from torch import Tensor, nn
 
-from nnunet_ext.networks.base import SegmentationNetwork, padded_size
+from nnunet_ext.networks.base import SegmentationNetwork, output_layers, padded_size
 from nnunet_ext.networks.fast_layers import use_fast_layers
 from nnunet_ext.networks.swin import FastSwin
 
 
 class _Comparator(SegmentationNetwork):
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, head: str = "out") -> None:
         super().__init__()
+        network.add_module(head, output_layers(network.get_submodule(head)))
         self.network = network
         use_fast_layers(self)
 
@@ -25,7 +26,8 @@ class SegResNet(_Comparator):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(
-            nets.SegResNet(init_filters=32, in_channels=inputs, out_channels=outputs, dropout_prob=0.2)
+            nets.SegResNet(init_filters=32, in_channels=inputs, out_channels=outputs, dropout_prob=0.2),
+            head="conv_final",
         )
 
 

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nnunet_ext.networks.precision import computing_in
+
 _VOXELS_PER_SUM = 2**15
 
 
@@ -22,10 +24,15 @@ class GroupNorm(nn.GroupNorm):
         if input.device.type == "cpu" and not torch.compiler.is_compiling():
             return _CpuGroupNorm.apply(input, weight, bias, self.num_groups, self.eps)
 
-        squares, values = input.float().square().mean((2, 3, 4)), input.mean((2, 3, 4), dtype=torch.float32)
-        mean, rstd = _statistics(squares, values, self.num_groups, self.eps)
-        scale, shift = (term[..., None, None, None] for term in (weight * rstd, bias - mean * weight * rstd))
-        return torch.addcmul(shift, input, scale).to(input.dtype)
+        # These steps fuse when compiled. When not, they keep no fp32 copy of the input for the backward pass.
+        with computing_in(torch.float32, input.device):
+            length = torch.linalg.vector_norm(input, dim=(2, 3, 4), dtype=torch.float32)
+            values = input.mean((2, 3, 4), dtype=torch.float32)
+            mean, rstd = _statistics(length.square() / input[0, 0].numel(), values, self.num_groups, self.eps)
+            scale, shift = (
+                term[..., None, None, None] for term in (weight * rstd, bias - mean * weight * rstd)
+            )
+            return torch.addcmul(shift, input, scale).to(input.dtype)
 
 
 def _statistics(squares: Tensor, values: Tensor, groups: int, eps: float) -> tuple[Tensor, Tensor]:
@@ -46,7 +53,8 @@ class _CpuGroupNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last_3d)
-        mean, rstd = _statistics(*_channel_means(x, x, torch.zeros(x.shape[:2])), groups, eps)
+        squares, values = _channel_means(x, x, torch.zeros(x.shape[:2]))
+        mean, rstd = _statistics(squares, values, groups, eps)
         y, ones, unused = torch.empty_like(x), torch.ones_like(weight), (torch.empty(0), torch.empty(0))
         for n, (sample, out) in enumerate(zip(x.split(1), y.split(1), strict=True)):
             torch.native_batch_norm(

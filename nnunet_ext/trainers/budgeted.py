@@ -10,24 +10,29 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
-from torch import distributed, nn
-from tqdm import tqdm
+from torch import distributed
 
 from dataset_conversion.errors import InputError
 from nnunet_ext import __version__
-from nnunet_ext.training.checkpoints import diverged, write_checkpoint
+from nnunet_ext.training.checkpoints import write_checkpoint
 from nnunet_ext.training.geometry import in_array_order
+from nnunet_ext.training.guards import refuse_other_plans, refuse_stale_plans, refuse_to_restart
+from nnunet_ext.training.loop import TrainingLoop
 from nnunet_ext.training.plots import OccasionalPlots
 from nnunet_ext.training.recipes import Recipe
 from nnunet_ext.training.schedule import Budget, Progress
 from nnunet_ext.training.settings import PLANS_KEY, Settings
-from nnunet_ext.training.signals import StopRequest
-from nnunet_ext.training.step import apply_gradients, backward_in_passes, make_optimiser
+from nnunet_ext.training.step import (
+    accumulate,
+    apply_gradients,
+    finite_statistics,
+    make_optimiser,
+    split_batch,
+)
 
-_SAVE_AFTER_SECONDS = 300  # at the end of an epoch; an epoch that runs this long is closed early
 _VOXELS_PER_PASS = 2 * 128**3  # what nnU-Net's default plans put on one GPU
 _DEFAULT_DEVICE = torch.device("cuda")
 
@@ -73,8 +78,7 @@ class BudgetedTrainer(nnUNetTrainer):
         self.progress = Progress()
         self.budget = self._make_budget()
         self.num_epochs, self.num_iterations_per_epoch = self.budget.epochs, self.budget.iterations
-        self._warmed_up = False
-        self._stop = StopRequest()
+        self._weights_from = ""
 
     @classmethod
     def choose_recipe(cls, settings: Settings) -> Recipe:
@@ -83,7 +87,8 @@ class BudgetedTrainer(nnUNetTrainer):
     def _apply_recipe_sizes(self, plans: dict, configuration: str) -> None:
         """Edit the plans themselves: they are saved with the model, and prediction reads its patch there."""
         sizes = plans["configurations"].get(configuration, {})
-        if self.recipe.patch_size and not self.settings.patch_size:
+        is_2d = len(sizes.get("patch_size", ())) == 2  # left as it is, to be refused
+        if self.recipe.patch_size and not self.settings.patch_size and not is_2d:
             sizes["patch_size"] = in_array_order(self.recipe.patch_size, plans)
         if self.recipe.batch_size and not self.settings.batch_size:
             sizes["batch_size"] = self.recipe.batch_size
@@ -108,7 +113,7 @@ class BudgetedTrainer(nnUNetTrainer):
         with _without_traceback():
             super().initialize()
 
-    def bare_network(self) -> nn.Module:
+    def bare_network(self) -> Any:
         """The network inside DDP's and torch.compile's wrappers."""
         network = self.network.module if self.is_ddp else self.network
         return getattr(network, "_orig_mod", network)
@@ -125,7 +130,9 @@ class BudgetedTrainer(nnUNetTrainer):
     def passes_per_step(self) -> int:
         """A planned batch fits the device. One that was set by hand is split, and its gradients summed."""
         sizes = (self.settings.batch_size, self.settings.patch_size, self.recipe.batch_size)
-        if not any(sizes):
+        # nnU-Net's Dice over a whole batch is no sum of parts.
+        indivisible = self.configuration_manager.batch_dice and isinstance(self.loss, DeepSupervisionWrapper)
+        if indivisible or not any(sizes):
             return 1
         per_pass = max(2, _VOXELS_PER_PASS // math.prod(self.configuration_manager.patch_size))
         # The same number on every rank, even where their shares differ: batch norm synchronises each pass.
@@ -134,15 +141,13 @@ class BudgetedTrainer(nnUNetTrainer):
 
     def train_step(self, batch: dict) -> dict:
         self.optimizer.zero_grad(set_to_none=True)
-        loss = backward_in_passes(
-            self.network,
-            self.loss,
-            batch["data"].to(self.device, non_blocking=True),
-            [target.to(self.device, non_blocking=True) for target in batch["target"]],
-            passes=self.passes_per_step(),
-            scaler=self.grad_scaler,
-            forward_context=self.forward_context,
-        )
+        batch = {
+            "data": batch["data"].to(self.device, non_blocking=True),
+            "target": [target.to(self.device, non_blocking=True) for target in batch["target"]],
+        }
+        with finite_statistics(self.network):
+            parts = split_batch(batch, self.passes_per_step())
+            loss = accumulate(self.network, self.loss, parts, self.grad_scaler, self.forward_context)
         apply_gradients(self.optimizer, self.grad_scaler)
         return {"loss": loss}
 
@@ -156,103 +161,28 @@ class BudgetedTrainer(nnUNetTrainer):
 
     def run_training(self) -> None:
         with _without_traceback():
-            self._refuse_to_overwrite()
+            model, plans = Path(self.output_folder_base), self.plans_manager.plans
+            if not self.continuing:
+                refuse_to_restart(Path(self.output_folder))
+            refuse_other_plans(model, model / "plans.json", plans)
+            refuse_stale_plans(Path(self.preprocessed_dataset_folder_base), plans)
             self.on_train_start()
-            with self._stop:
-                self._run_epochs()
+            TrainingLoop(self).run()
             if self.local_rank == 0:
                 self.logger.local_logger.plot_now(self.output_folder)
             self._record_training()
             self.on_train_end()
-
-    def _run_epochs(self) -> None:
-        saved_at = time.monotonic()
-        try:
-            while self.budget.spent(self.progress) < 1:
-                self.run_epoch()
-                if time.monotonic() - saved_at >= _SAVE_AFTER_SECONDS:
-                    self._save_latest()
-                    saved_at = time.monotonic()
-        except (
-            InterruptedError,
-            RuntimeError,
-        ):  # the same signal may have ended nnU-Net's augmentation workers
-            if not self._stop.number:
-                raise
-            self._save_latest()
-            self.print_to_log_file(f"Stopped and saved after {self.progress.steps} steps. Add --c to go on.")
-            raise SystemExit(128 + self._stop.number) from None
-
-    def _refuse_to_overwrite(self) -> None:
-        if not self.continuing and any(Path(self.output_folder).glob("checkpoint_*.pth")):
-            raise InputError(
-                f"{self.output_folder} already holds checkpoints. "
-                "Add --c to go on from them, or remove the folder to start again."
-            )
-
-    def run_epoch(self) -> None:
-        self.on_epoch_start()
-        self.on_train_epoch_start()
-        losses = self._train_until_epoch_ends()
-        finite = losses[np.isfinite(losses)]
-        if not len(finite) and len(losses) > 1:
-            raise diverged()
-        self.on_train_epoch_end([{"loss": float(finite.mean()) if len(finite) else math.nan}])
-        with torch.no_grad():
-            self.on_validation_epoch_start()
-            steps = range(max(1, len(losses) // 5))  # nnU-Net's ratio
-            self.on_validation_epoch_end([self.validation_step(next(self.dataloader_val)) for _ in steps])
-        self.on_epoch_end()
-
-    def _train_until_epoch_ends(self) -> np.ndarray:
-        """Step until the epoch is full, the budget is spent or a checkpoint is due. Returns the losses."""
-        losses, waiting, busy = [], 0.0, 0.0
-        first_step, seconds_before = self.progress.steps, self.progress.seconds
-        remaining = self.budget.iterations - first_step % self.budget.iterations
-        for _ in tqdm(range(remaining), unit="step", leave=False, disable=self.local_rank > 0 or None):
-            start = time.perf_counter()
-            batch = next(self.dataloader_train)
-            loaded = time.perf_counter()
-            self.lr_scheduler.step()
-            losses.append(self.train_step(batch)["loss"])
-            if self._warmed_up:  # the first step is start-up: it compiles and tunes kernels
-                waiting += loaded - start
-                busy += time.perf_counter() - start
-            self._warmed_up = True
-            # Ranks must agree on the time, or they would use different rates and stop at different steps.
-            seconds, stop = self._largest(seconds_before + busy, self._stop.number)
-            self.progress = Progress(self.progress.steps + 1, seconds)
-            if stop:
-                self._stop.number = int(stop)
-                raise InterruptedError
-            if (
-                self.budget.spent(self.progress) >= 1
-                or self.progress.seconds - seconds_before >= _SAVE_AFTER_SECONDS
-            ):
-                break
-        self.print_to_log_file(
-            f"{self.progress.steps} steps in {self.progress.seconds:.0f} s,",
-            f"{self.budget.spent(self.progress):.1%} of the budget.",
-            f"Getting batches took {waiting / max(busy, 1e-9):.0%} of this epoch's training.",
-        )
-        return torch.stack(losses).cpu().numpy()
-
-    def _largest(self, *values: float) -> list[float]:
-        """Each value's largest over the ranks."""
-        if not self.is_ddp:
-            return list(values)
-        shared = torch.tensor(values, dtype=torch.float64, device=self.device)
-        distributed.all_reduce(shared, distributed.ReduceOp.MAX)
-        return shared.tolist()
+        self._weights_from = "checkpoint_final.pth"
 
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
         start = time.perf_counter()
         super().perform_actual_validation(save_probabilities)
-        self._record(validation_seconds_per_case=(time.perf_counter() - start) / len(self.do_split()[1]))
+        seconds = (time.perf_counter() - start) / len(self.do_split()[1])
+        self._record(validation_seconds_per_case=seconds, validated_checkpoint=self._weights_from)
 
     # What is stored
 
-    def _save_latest(self) -> None:
+    def save_latest(self) -> None:
         self.current_epoch -= 1  # `save_checkpoint` counts the current epoch as finished
         self.save_checkpoint(str(Path(self.output_folder, "checkpoint_latest.pth")))
         self.current_epoch += 1
@@ -280,6 +210,7 @@ class BudgetedTrainer(nnUNetTrainer):
         super().load_checkpoint(filename)
         checkpoint = torch.load(filename, map_location="cpu", mmap=True, weights_only=False)
         self.progress = Progress(**checkpoint[PLANS_KEY]["progress"])
+        self._weights_from = Path(filename).name
 
     def _record_training(self) -> None:
         training_cases, validation_cases = self.do_split()

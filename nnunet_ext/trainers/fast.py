@@ -82,7 +82,7 @@ class FastTrainer(BudgetedTrainer):
         )
         network.precision = settings.precision
         network.deep_supervision = enable_deep_supervision
-        return network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last_3d)
 
     def initialize(self) -> None:
         if self.compute_dtype() != torch.float16:

@@ -1,7 +1,7 @@
 """One update of the weights."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from nnunet_ext.training.recipes import Recipe
+
+Batch = dict[str, Any]  # nnU-Net's: the images under "data", and a list under "target"
 
 _MAX_GRADIENT_NORM = 12  # nnU-Net's
 
@@ -27,28 +29,44 @@ def make_optimiser(network: nn.Module, recipe: Recipe, *, fused: bool) -> torch.
     return optimiser
 
 
-def backward_in_passes(
+def split_batch(batch: Batch, passes: int) -> list[Batch]:
+    """Deal the patches out in turn, since those centred on the foreground come last in a batch."""
+    return [
+        {
+            "data": batch["data"][first::passes],
+            "target": [target[first::passes] for target in batch["target"]],
+        }
+        for first in range(passes)
+    ]
+
+
+def accumulate(
     network: nn.Module,
     loss: Callable[[Any, Any], Tensor],
-    images: Tensor,
-    targets: Sequence[Tensor],
-    *,
-    passes: int,
-    scaler: torch.amp.GradScaler | None,
+    parts: Sequence[Batch],
+    scaler: torch.amp.GradScaler | None = None,
     forward_context: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> Tensor:
-    """Accumulate the gradient of the batch's mean loss, in `passes` parts. Returns that loss."""
-    total = images.new_zeros(())
-    for index in range(passes):
-        part = slice(index * len(images) // passes, (index + 1) * len(images) // passes)
-        hold_back = isinstance(network, DistributedDataParallel) and part.stop < len(images)
+    """Add up the gradient of the mean loss over all the parts' patches. Returns that loss."""
+    patches = sum(len(part["data"]) for part in parts)
+    total = parts[0]["data"].new_zeros(())
+    for part in parts:
+        hold_back = isinstance(network, DistributedDataParallel) and part is not parts[-1]
         with network.no_sync() if hold_back else nullcontext():  # type: ignore[operator]
             with forward_context():
-                value = loss(network(images[part]), [target[part] for target in targets])
-            value = value * (len(images[part]) / len(images))
+                value = loss(network(part["data"]), part["target"]) * (len(part["data"]) / patches)
             (scaler.scale(value) if scaler else value).backward()
         total += value.detach()
     return total
+
+
+@contextmanager
+def finite_statistics(network: nn.Module) -> Iterator[None]:
+    """Take back what a batch that is not finite does to batch norm's running statistics."""
+    statistics = [(buffer, buffer.clone()) for buffer in network.buffers() if buffer.is_floating_point()]
+    yield
+    for buffer, before in statistics:
+        torch.where(buffer.isfinite(), buffer, before, out=buffer)
 
 
 def apply_gradients(optimiser: torch.optim.Optimizer, scaler: torch.amp.GradScaler | None) -> None:

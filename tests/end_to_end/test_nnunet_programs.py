@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from nnunet_ext.experiments.jobs import program
 from nnunet_ext.experiments.phantom import write_phantoms
+from nnunet_ext.programs import program
 
 TACA, ECAT, UNET = "TacaRNetTrainer", "ECATBraTSTrainer", "BaselineUNetTrainer"
 DATASET, SIZE, STEPS = "Dataset007_BraTS2021", (32, 40, 36), 60
@@ -129,9 +129,11 @@ def test_both_networks_segment_phantoms_that_they_did_not_train_on(trained, trai
     assert len(list(trained.fold(trainer).glob("validation/*.npz"))) == 2
 
 
-def test_validation_alone_gives_the_same_score(trained):
+def test_validation_alone_gives_the_same_score_and_the_best_checkpoint_s_is_not_compared(trained):
     score = trained.whole_tumour_dice(ECAT)
     shutil.rmtree(trained.fold(ECAT) / "validation")
+    trained.run(f"{train(ECAT)} --val --val_best")
+    assert "--val_best" in trained.run("nnunet-ext compare 7", status=1)
     assert "Epoch 0" not in trained.run(f"{train(ECAT)} --val --npz")
     assert trained.whole_tumour_dice(ECAT) == score
 

@@ -22,3 +22,11 @@ def gradient(network, output):
 def exact():
     """Keeps cuDNN from rounding fp32 to 10 bits."""
     return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+
+
+def remove_kinks(network, monkeypatch):
+    """Where rounding moves a value across ReLU's kink, two gradients differ by far more than rounding."""
+    monkeypatch.setattr(torch.Tensor, "relu_", torch.tanh)
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.ReLU):
+            layer.forward = torch.tanh

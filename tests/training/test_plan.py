@@ -50,6 +50,13 @@ def test_the_unet_is_planned_again_for_the_patch(folder, parent, key, depths):
     assert (network[key], len(network["n_conv_per_stage_decoder"])) == (depths, 5)
 
 
+def test_a_damaged_file_matters_only_if_it_is_the_parent(folder):
+    (folder / "ResEnc.json").write_text("{")
+    assert "Wrote" in plan("--name a")
+    with pytest.raises(InputError, match=r"ResEnc\.json"):
+        plan("--name b --from ResEnc")
+
+
 def test_a_rounded_patch_is_announced(folder):
     assert "rounded up to [40, 56, 40]" in plan("--name odd --patch-size 37 50 40")
 
@@ -65,6 +72,7 @@ def test_the_patch_is_given_as_z_y_x(folder):
 def test_settings_are_inherited_and_a_new_length_replaces_the_old(folder):
     plan("--name a --minutes 5 --seed 3")
     plan("--name b --from a --epochs 2")
+    assert read(folder, "b")["derived_from"] == "nnUNetPlans"
     assert read(folder, "b")["nnunet_ext"] == {"epochs": 2, "seed": 3}
 
 
@@ -101,5 +109,7 @@ def test_plans_that_a_model_was_trained_with_cannot_change(folder, tmp_path):
     (model / "fold_0" / "checkpoint_final.pth").touch()
     (model / "plans.json").write_text((folder / "a.json").read_text())
     plan("--name a --epochs 2")
-    with pytest.raises(InputError, match="trained with other settings"):
+    with pytest.raises(InputError, match="trained with other plans"):
         plan("--name a --epochs 3")
+    with pytest.raises(InputError, match="trained with other plans"):
+        plan("--name a --epochs 2 --from ResEnc")

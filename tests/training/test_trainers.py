@@ -5,14 +5,16 @@ from pathlib import Path
 
 import pytest
 import torch
+from nnunetv2.run.load_pretrained_weights import load_pretrained_weights
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from torch import distributed
 
 from nnunet_ext.trainers import TRAINERS, budgeted
+from nnunet_ext.training import loop
 from nnunet_ext.training.intensity import NNUNET_INTENSITY, scale_by_a_tenth, shift_by_a_tenth
 from nnunet_ext.training.schedule import Budget, Progress
-from tests.networks.tools import DEVICES, relative_error
-from tests.training.tools import LABELS, make_trainer
+from tests.networks.tools import DEVICES, relative_error, remove_kinks
+from tests.training.tools import DATASET, LABELS, build_network, make_plans, make_trainer
 
 
 def ready(name, **options):
@@ -116,10 +118,21 @@ def test_accumulated_gradients_equal_the_whole_batch_s(monkeypatch):
     for voxels, passes in ((32**3 * 5, 1), (1, 3)):
         monkeypatch.setattr(budgeted, "_VOXELS_PER_PASS", voxels)
         trainer = ready("TacaRNetTrainer", patch=(32, 32, 32), batch_size=5, seed=0, precision="fp32")
+        remove_kinks(trainer.network, monkeypatch)
         assert trainer.passes_per_step() == passes
         trainer.train_step(next(trainer.get_dataloaders()[0]))
         gradients.append(torch.cat([parameter.grad.flatten() for parameter in trainer.network.parameters()]))
     assert relative_error(*gradients) < 1e-4
+
+
+def test_no_pass_sees_a_large_batch_whole_unless_the_loss_needs_it(monkeypatch):
+    monkeypatch.setattr(budgeted, "_VOXELS_PER_PASS", 1)
+    trainer, sizes = ready("BaselineUNetTrainer", batch_size=4, epochs=1, iterations=1), []
+    trainer.network.register_forward_pre_hook(lambda network, inputs: sizes.append(len(inputs[0])))
+    trainer.run_training()
+    assert sizes == [2, 2, 2, 2]  # training, then validation
+    trainer.configuration_manager.configuration["batch_dice"] = True
+    assert trainer.passes_per_step() == 1
 
 
 def test_minutes_drive_the_rate_and_end_the_epoch(monkeypatch):
@@ -130,7 +143,7 @@ def test_minutes_drive_the_rate_and_end_the_epoch(monkeypatch):
         return {"loss": torch.ones(())}
 
     trainer.train_step = ten_second_step
-    monkeypatch.setattr(budgeted.time, "perf_counter", lambda: 10.0 * len(rates))
+    monkeypatch.setattr(loop.time, "perf_counter", lambda: 10.0 * len(rates))
     trainer.run_training()
     assert rates == pytest.approx([1e-3 * (1 - used / 60) ** 0.9 for used in (0, 0, 10, 20, 30, 40, 50)])
     assert (trainer.progress, trainer.current_epoch) == (Progress(7, 60), 2)
@@ -147,7 +160,7 @@ def test_a_continued_run_ends_with_the_same_weights(monkeypatch, tmp_path):
     whole.run_training()
 
     monkeypatch.setenv("nnUNet_results", str(tmp_path / "interrupted"))
-    monkeypatch.setattr(budgeted, "_SAVE_AFTER_SECONDS", 0)  # closes the epoch after every step
+    monkeypatch.setattr(loop, "_SAVE_AFTER_SECONDS", 0)  # closes the epoch after every step
     first = make_trainer("TacaRNetTrainer", **options)
     step = first.train_step
     first.train_step = lambda batch: step(batch) if first.progress.steps < 2 else 1 / 0
@@ -199,12 +212,15 @@ def test_no_mirroring_is_for_prediction_only(mirroring, axes):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", ["TacaRNetTrainer", "FastUNetTrainer", "BaselineUNetTrainer"])
+@pytest.mark.parametrize(
+    "name", ["TacaRNetTrainer", "ECATBraTSTrainer", "FastUNetTrainer", "BaselineUNetTrainer"]
+)
 def test_a_loss_that_is_not_finite_never_reaches_the_weights(name, device):
     trainer = ready(name, device=device)
     batch, before = next(trainer.get_dataloaders()[0]), weights(trainer)
     trainer.train_step(batch | {"data": batch["data"] * torch.nan})
     assert torch.equal(weights(trainer), before)
+    assert all(buffer.isfinite().all() for buffer in trainer.network.buffers())
     for _ in range(8):  # enough for fp16's loss scale to settle
         trainer.train_step(batch)
     assert weights(trainer).isfinite().all()
@@ -225,9 +241,41 @@ def test_a_fresh_start_never_overwrites_a_trained_fold():
         make_trainer("TacaRNetTrainer", epochs=1, iterations=1).run_training()
 
 
+def test_a_model_s_plans_cannot_change_between_runs():
+    make_trainer("TacaRNetTrainer", epochs=1, iterations=1).run_training()
+    with pytest.raises(SystemExit, match="trained with other plans"):
+        make_trainer(
+            "TacaRNetTrainer", resume=True, epochs=1, iterations=1, patch=(16, 16, 32)
+        ).run_training()
+
+
+def test_plans_are_refused_once_their_data_is_planned_again(preprocessed):
+    trainer = make_trainer("TacaRNetTrainer", epochs=1, iterations=1)
+    origin = make_plans()
+    origin["configurations"]["3d_fullres"]["spacing"] = [2.0, 1.0, 1.0]
+    (preprocessed / DATASET / "replanned.json").write_text(json.dumps(origin))
+    trainer.plans_manager.plans["derived_from"] = "replanned"
+    with pytest.raises(SystemExit, match="planned again"):
+        trainer.run_training()
+    (preprocessed / DATASET / "replanned.json").write_text(json.dumps(make_plans()))
+    trainer.run_training()
+    assert trainer.progress.steps == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["TacaRNetTrainer", "ECATBraTSTrainer", "SegResNetTrainer", "SwinUNETRTrainer"]
+)
+def test_pretrained_weights_carry_over_to_other_labels(name, tmp_path):
+    source, target = build_network(name, outputs=3), build_network(name, outputs=1)
+    torch.save({"network_weights": source.state_dict()}, tmp_path / "weights.pth")
+    load_pretrained_weights(target, tmp_path / "weights.pth")
+    assert torch.equal(next(target.parameters()), next(source.parameters()))
+
+
 def test_mistakes_end_with_the_remedy(monkeypatch):
-    with pytest.raises(SystemExit, match="3d_fullres, not 2d"):
-        ready("ECATBraTSTrainer", configuration="2d")
+    for recipe in ("default", "paper"):
+        with pytest.raises(SystemExit, match="3d_fullres, not 2d"):
+            ready("ECATBraTSTrainer", configuration="2d", recipe=recipe)
     with pytest.raises(SystemExit, match="--epochs 0"):
         make_trainer("TacaRNetTrainer", epochs=0)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

@@ -7,7 +7,7 @@ from monai.networks.nets.swin_unetr import SwinTransformer
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from nnunet_ext.networks.base import SegmentationNetwork
+from nnunet_ext.networks.base import SegmentationNetwork, output_layers
 from nnunet_ext.networks.e_catbrats.encoder_blocks import CATBlock, shuffle_channels
 from nnunet_ext.networks.fast_layers import use_fast_layers
 from nnunet_ext.networks.swin import FastSwin
@@ -54,7 +54,7 @@ class ECATBraTS(SegmentationNetwork):
             UnetrUpBlock(3, deep, skip, 3, upsample_kernel_size=2, norm_name="instance", res_block=True)
             for deep, skip in zip(widths[::-1], [*widths[-2::-1], width], strict=True)
         )
-        self.head = nn.Conv3d(width, outputs, 1)
+        self.head = output_layers(nn.Conv3d(width, outputs, 1))
         use_fast_layers(self)
 
     def logits(self, image: Tensor) -> list[Tensor]:

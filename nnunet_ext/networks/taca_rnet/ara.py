@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from nnunet_ext.networks.base import output_layers
 from nnunet_ext.networks.resize import resize
 from nnunet_ext.networks.taca_rnet.layers import WIDTH, group_norm
 
@@ -43,11 +44,12 @@ class AxisReverseAttention(nn.Module):
         self.attention = None if axes is None else nn.Sequential(*(AxisAttention(axis) for axis in axes))
         # The norm comes before the mask and the head has no bias, so that a closed mask changes nothing.
         self.norm = group_norm(WIDTH)
-        self.head = nn.Sequential(
+        head = nn.Sequential(
             nn.Conv3d(outputs * WIDTH, outputs * WIDTH, 3, padding=1, groups=outputs, bias=False),
             nn.ReLU(inplace=True),
             nn.Conv3d(outputs * WIDTH, outputs, 1, groups=outputs, bias=False),
         )
+        self.head = output_layers(head)
 
     def forward(self, features: Tensor, coarser: Tensor) -> Tensor:
         earlier = resize(coarser, features.shape[2:])

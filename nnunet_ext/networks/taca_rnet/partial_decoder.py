@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from nnunet_ext.networks.base import output_layers
 from nnunet_ext.networks.precision import computing_in
 from nnunet_ext.networks.taca_rnet.layers import WIDTH, up
 
@@ -17,7 +18,7 @@ class PartialDecoder(nn.Module):
         self.gate_5_to_3 = _conv_up(WIDTH, times=2)
         self.join_at_4 = _conv_up(WIDTH)
         self.join_at_3 = _conv_up(2 * WIDTH)
-        self.head = nn.Conv3d(3 * WIDTH, outputs, 1)
+        self.head = output_layers(nn.Conv3d(3 * WIDTH, outputs, 1))
 
     def forward(self, t3: Tensor, t4: Tensor, t5: Tensor) -> Tensor:
         if t3.dtype == torch.float16:  # three factors of 41 already overflow it

@@ -1,0 +1,102 @@
+"""nnU-Net's epochs, run against a budget and open to interruption."""
+
+import math
+import time
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import distributed
+from tqdm import tqdm
+
+from nnunet_ext.training.checkpoints import diverged
+from nnunet_ext.training.schedule import Progress
+from nnunet_ext.training.signals import StopRequest
+from nnunet_ext.training.step import split_batch
+
+if TYPE_CHECKING:
+    from nnunet_ext.trainers.budgeted import BudgetedTrainer
+
+_SAVE_AFTER_SECONDS = 300  # at the end of an epoch; an epoch that runs this long is closed early
+
+
+class TrainingLoop:
+    """Calls a started trainer's hooks in nnU-Net's order, and advances its `progress`."""
+
+    def __init__(self, trainer: "BudgetedTrainer") -> None:
+        self.trainer = trainer
+        self._stop = StopRequest()
+        self._warmed_up = False
+
+    def run(self) -> None:
+        """Train until the budget is spent. On a signal, save and end the process."""
+        trainer, saved_at = self.trainer, time.monotonic()
+        with self._stop:
+            try:
+                while trainer.budget.spent(trainer.progress) < 1:
+                    self.run_epoch()
+                    if time.monotonic() - saved_at >= _SAVE_AFTER_SECONDS:
+                        trainer.save_latest()
+                        saved_at = time.monotonic()
+            except (InterruptedError, RuntimeError):  # the signal may also have ended nnU-Net's workers
+                if not self._stop.number:
+                    raise
+                trainer.save_latest()
+                trainer.print_to_log_file(f"Saved after {trainer.progress.steps} steps. Add --c to go on.")
+                raise SystemExit(128 + self._stop.number) from None
+
+    def run_epoch(self) -> None:
+        trainer = self.trainer
+        trainer.on_epoch_start()
+        trainer.on_train_epoch_start()
+        losses = self._train_until_epoch_ends()
+        finite = losses[np.isfinite(losses)]
+        if not len(finite) and len(losses) > 1:
+            raise diverged()
+        trainer.on_train_epoch_end([{"loss": float(finite.mean()) if len(finite) else math.nan}])
+        with torch.no_grad():
+            trainer.on_validation_epoch_start()
+            batches = (
+                next(trainer.dataloader_val) for _ in range(max(1, len(losses) // 5))
+            )  # nnU-Net's ratio
+            parts = (part for batch in batches for part in split_batch(batch, trainer.passes_per_step()))
+            trainer.on_validation_epoch_end([trainer.validation_step(part) for part in parts])
+        trainer.on_epoch_end()
+
+    def _train_until_epoch_ends(self) -> np.ndarray:
+        """Step until the epoch is full, the budget is spent or a checkpoint is due. Returns the losses."""
+        trainer, budget, before = self.trainer, self.trainer.budget, self.trainer.progress
+        losses, waiting, busy = [], 0.0, 0.0
+        remaining = budget.iterations - before.steps % budget.iterations
+        for _ in tqdm(range(remaining), unit="step", leave=False, disable=trainer.local_rank > 0 or None):
+            start = time.perf_counter()
+            batch = next(trainer.dataloader_train)
+            loaded = time.perf_counter()
+            trainer.lr_scheduler.step()
+            losses.append(trainer.train_step(batch)["loss"])
+            if self._warmed_up:  # the first step is start-up: it compiles and tunes kernels
+                waiting += loaded - start
+                busy += time.perf_counter() - start
+            self._warmed_up = True
+            # Ranks must agree on the time, or they would use different rates and stop at different steps.
+            seconds, stop = self._largest(busy, self._stop.number)
+            trainer.progress = Progress(before.steps + len(losses), before.seconds + seconds)
+            if stop:
+                self._stop.number = int(stop)
+                raise InterruptedError
+            if budget.spent(trainer.progress) >= 1 or seconds >= _SAVE_AFTER_SECONDS:
+                break
+        trainer.print_to_log_file(
+            f"{trainer.progress.steps} steps in {trainer.progress.seconds:.0f} s,",
+            f"{budget.spent(trainer.progress):.1%} of the budget.",
+            f"Getting batches took {waiting / max(busy, 1e-9):.0%} of this epoch's training.",
+        )
+        return torch.stack(losses).cpu().numpy()
+
+    def _largest(self, *values: float) -> list[float]:
+        """Each value's largest over the ranks."""
+        if not self.trainer.is_ddp:
+            return list(values)
+        shared = torch.tensor(values, dtype=torch.float64, device=self.trainer.device)
+        distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+        return shared.tolist()
