@@ -14,7 +14,10 @@ from matplotlib.patches import Patch
 
 from dataset_conversion.convert import convert
 from dataset_conversion.errors import InputError
+from dataset_conversion.json_files import read_json
 from dataset_conversion.locations import Store, dataset_folder, dataset_folders
+from dataset_conversion.manifest import CASES, read_cases
+from dataset_conversion.tables import write_csv
 from nnunet_ext.comparison.compare import Comparison
 from nnunet_ext.evaluation.folders import Evaluation, evaluate_folders
 from nnunet_ext.evaluation.protocols import protocol_named
@@ -47,11 +50,10 @@ def run_demo(folder: Path, source: Path | None = None, say: Callable[[str], obje
     say("1/4 Converting " + (str(source) if source else f"30 generated phantoms. {SYNTHETIC}"))
     if not dataset_folders("nnUNet_raw", _ID):
         download = source or write_phantoms(folder / "phantoms", 30)
-        convert(download, _ID, name="Demo", test_fraction=0.1, log=say)
+        convert(download, _ID, name="Demo", test_fraction=0.1, log=say if source else lambda line: None)
     raw = dataset_folder("nnUNet_raw", _ID)
     if source is None:
-        description = json.loads((raw / "dataset.json").read_bytes()) | {"synthetic": True}
-        (raw / "dataset.json").write_text(json.dumps(description, indent=2))
+        _mark_as_synthetic(raw)
 
     say("2/4 Planning and preprocessing")
     prepare(_ID)
@@ -84,9 +86,16 @@ def _claim(folder: Path, source: Path | None) -> None:
     marker.write_text(data)
 
 
+def _mark_as_synthetic(raw: Path) -> None:
+    """The phantoms are laid out like BraTS, so the converter took them for it."""
+    description = read_json(raw / "dataset.json") | {"synthetic": True}
+    (raw / "dataset.json").write_text(json.dumps(description, indent=2))
+    write_csv(read_cases(raw).assign(source="phantoms", label_origin="synthetic"), raw / CASES)
+
+
 def _predict(images: Path, masks: Path) -> None:
     options = f"-d {_ID} -c 3d_fullres -tr {_MODEL} -p {_PLANS} -npp 1 -nps 1 -device {ThisMachine().device}"
-    files = ["-f", *map(str, _FOLDS), "-i", str(images), "-o", str(masks)]
+    files = ["--disable_progress_bar", "-f", *map(str, _FOLDS), "-i", str(images), "-o", str(masks)]
     result = subprocess.run(
         [program("nnUNetv2_predict"), *options.split(), *files], stdout=subprocess.DEVNULL
     )

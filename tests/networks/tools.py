@@ -26,7 +26,7 @@ def exact():
 
 def remove_kinks(network, monkeypatch):
     """Where rounding moves a value across ReLU's kink, two gradients differ by far more than rounding."""
-    monkeypatch.setattr(torch.Tensor, "relu_", torch.tanh)
+    monkeypatch.setattr(torch.Tensor, "relu_", torch.Tensor.tanh)
     for layer in network.modules():
         if isinstance(layer, torch.nn.ReLU):
             layer.forward = torch.tanh
