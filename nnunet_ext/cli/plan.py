@@ -27,6 +27,10 @@ def plan(
     ] = None,
     swin_width: Annotated[int | None, Option(help="The first width of the Swin networks.")] = None,
     checkpointing: Annotated[bool | None, Option(help="Swin networks: trade time for memory.")] = None,
+    modality_dropout: Annotated[
+        float | None,
+        Option(help="Leave out each sequence with this probability (try 0.2), to learn to do without it."),
+    ] = None,
 ) -> None:
     """Write a plans file with a budget or other settings. It reuses the preprocessed data."""
     options = dict(locals())

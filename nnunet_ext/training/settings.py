@@ -38,6 +38,7 @@ class Settings(BaseModel):
     widths: tuple[_Width, _Width, _Width, _Width, _Width] = (16, 32, 64, 128, 256)
     swin_width: int = Field(48, ge=12, le=384, multiple_of=12)
     checkpointing: bool = False
+    modality_dropout: float = Field(0.0, ge=0, le=0.9)
 
     @model_validator(mode="after")
     def _one_length(self) -> "Settings":
