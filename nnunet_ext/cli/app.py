@@ -8,6 +8,7 @@ from dataset_conversion.cli import convert, restore
 from dataset_conversion.errors import InputError
 from nnunet_ext.cli.compare import compare
 from nnunet_ext.cli.demo import demo
+from nnunet_ext.cli.doctor import doctor
 from nnunet_ext.cli.evaluate import evaluate
 from nnunet_ext.cli.plan import plan
 from nnunet_ext.cli.run import ListCommand, run
@@ -24,6 +25,7 @@ app.command()(convert)
 app.command()(restore)
 app.command()(plan)
 app.command()(trainers)
+app.command()(doctor)
 app.command(cls=ListCommand)(run)
 app.command()(evaluate)
 app.command()(compare)

@@ -1,6 +1,6 @@
 """The units of work. Each reads from the files on disk what is still missing, so any of them can be rerun."""
 
-import json
+import pickle
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from dataset_conversion.errors import InputError
 from dataset_conversion.json_files import read_json
 from nnunet_ext.comparison.logs import read_log
 from nnunet_ext.comparison.runs import SUMMARY, recorded_cases
+from nnunet_ext.files import write_json
 
 CONFIGURATION = "3d_fullres"
 _CASES = "validation_cases.json"
@@ -29,6 +30,10 @@ class Job(ABC):
         """What to run next, while the job is not done."""
         return list(self.arguments)
 
+    def cut_short(self) -> list[Path]:
+        """Files that an earlier attempt left half written, and that the command would take for whole."""
+        return []
+
 
 @dataclass(frozen=True)
 class Preparation(Job):
@@ -36,11 +41,26 @@ class Preparation(Job):
 
     outputs: tuple[tuple[Path, str, int], ...]
     """Folders, each with a pattern and how many files match it in the end."""
+    raw_labels: Path
     # The planner takes this for its number of threads, and fails on the 0 that is valid for training.
     environment: ClassVar[dict[str, str]] = {"nnUNet_n_proc_DA": "1"}
 
     def is_done(self) -> bool:
-        return all(len(list(folder.glob(pattern))) >= count for folder, pattern, count in self.outputs)
+        counted = all(len(list(folder.glob(pattern))) >= count for folder, pattern, count in self.outputs)
+        return counted and not self.cut_short()
+
+    def cut_short(self) -> list[Path]:
+        paths = (path for folder, pattern, _ in self.outputs for path in folder.glob(pattern))
+        return [path for path in paths if self._is_cut_short(path)]
+
+    def _is_cut_short(self, path: Path) -> bool:
+        size, original = path.stat().st_size, self.raw_labels / path.name
+        if path.suffix == ".pkl":
+            with path.open("rb") as file:
+                file.seek(max(size - 1, 0))
+                return file.read() != pickle.STOP
+        shorter = original.is_file() and size < original.stat().st_size
+        return shorter and original.read_bytes().startswith(path.read_bytes())
 
 
 @dataclass(frozen=True)
@@ -68,7 +88,7 @@ class Training(Job):
     def note_cases(self) -> None:
         """nnU-Net itself keeps no record of a fold's cases until it has validated them."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        (self.folder / _CASES).write_text(json.dumps(self.cases))
+        write_json(self.folder / _CASES, self.cases)
 
     def require_same_cases(self) -> None:
         """Under other folds, the weights would be validated on cases that they were trained on."""
@@ -88,5 +108,4 @@ class Training(Job):
         return (self.folder / "checkpoint_final.pth").exists()
 
     def _checkpoints(self) -> list[Path]:
-        paths = (self.folder / f"checkpoint_{kind}.pth" for kind in ("final", "latest", "best"))
-        return [path for path in paths if path.exists()]
+        return list(self.folder.glob("checkpoint_*.pth"))

@@ -1,6 +1,5 @@
 """Plans files that carry settings and share their parent's preprocessed data."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from nnunetv2.experiment_planning.experiment_planners.network_topology import ge
 from dataset_conversion.errors import InputError
 from dataset_conversion.json_files import read_json
 from dataset_conversion.locations import dataset_folder, dataset_folders
+from nnunet_ext.files import write_json
 from nnunet_ext.training.geometry import in_array_order
 from nnunet_ext.training.guards import ORIGIN_KEY, refuse_other_plans
 from nnunet_ext.training.settings import PLANS_KEY, Settings
@@ -53,7 +53,7 @@ def derive_plans(
 
     path = folder / f"{name}.json"
     _refuse_to_replace(path, plans)
-    path.write_text(json.dumps(plans, indent=4))
+    write_json(path, plans)
     return path
 
 

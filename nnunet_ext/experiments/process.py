@@ -1,12 +1,15 @@
 """One attempt at a job: a child process with a log, and a lock so that no two work on the same job."""
 
+import ctypes
 import os
 import shlex
 import signal
 import subprocess
+import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -16,6 +19,7 @@ from nnunet_ext.experiments.jobs import Job
 from nnunet_ext.programs.logs import note_end, note_start
 
 STOP_SECONDS = 90  # for a trainer to finish its step and save
+_PR_SET_PDEATHSIG = 1  # from linux/prctl.h
 
 
 class Attempt:
@@ -27,6 +31,8 @@ class Attempt:
             self._lock.acquire()
         except Timeout:
             raise InputError(f"Another `nnunet-ext run` is working on it. See {job.log}.") from None
+        for path in job.cut_short():
+            path.unlink()
         command = job.command(device)
         note_start(job.log, shlex.join(command))
         with job.log.open("ab") as log:
@@ -38,6 +44,7 @@ class Attempt:
                 stderr=subprocess.STDOUT,
                 env={**os.environ, "PYTHONUNBUFFERED": "1", **environment, **job.environment},
                 start_new_session=True,
+                preexec_fn=_stop_with_parent(),
             )
 
     def is_running(self) -> bool:
@@ -56,6 +63,13 @@ class Attempt:
                 os.killpg(self._process.pid, signal.SIGKILL)
         note_end(self.job.log, self._process.wait())
         self._lock.release()
+
+
+def _stop_with_parent() -> Callable[[], object] | None:
+    """Has Linux send a job SIGTERM if `run` is killed outright, so that the next `run` finds it free."""
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
 def stop(attempts: Iterable[Attempt]) -> None:

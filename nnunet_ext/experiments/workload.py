@@ -1,8 +1,6 @@
 """The jobs of an experiment on one dataset, and the checks that come before any of them starts."""
 
-import json
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from dataset_conversion.json_files import read_json
 from dataset_conversion.locations import dataset_folder, dataset_folders, store_root
 from dataset_conversion.parallel import available_cores
 from nnunet_ext.experiments.jobs import CONFIGURATION, Preparation, Training
+from nnunet_ext.files import write_bytes, write_json
 from nnunet_ext.programs import program
 from nnunet_ext.training.settings import PLANS_KEY, Settings
 
@@ -105,7 +104,7 @@ class Workload:
         if source == path:
             return
         if source:
-            shutil.copyfile(source, path)
+            write_bytes(path, source.read_bytes())
             return
         from nnunetv2.utilities.crossval_split import generate_crossval_split
 
@@ -116,7 +115,7 @@ class Workload:
             raise InputError(
                 f"{len(cases)} cases are too few for {_STOCK_FOLDS} folds. Write your own {path}."
             )
-        path.write_text(json.dumps(generate_crossval_split(cases, _STOCK_SEED, _STOCK_FOLDS), indent=4))
+        write_json(path, generate_crossval_split(cases, _STOCK_SEED, _STOCK_FOLDS))
 
     def _training(self, trainer: str, fold: int, cases: Sequence[str]) -> Training:
         model = self._results / f"{trainer}__{self._plans.get('plans_name', self.plans)}__{CONFIGURATION}"
@@ -152,9 +151,8 @@ class Workload:
         self, name: str, command: str, arguments: Sequence[str], outputs: Sequence[tuple[Path, str, int]]
     ) -> Preparation:
         log = self._results / "logs" / f"{name}.log"
-        return Preparation(
-            name, log, (program(command), "-d", self.id, *arguments, "--no_pbar"), tuple(outputs)
-        )
+        line = (program(command), "-d", self.id, *arguments, "--no_pbar")
+        return Preparation(name, log, line, tuple(outputs), self._folders[-1] / "labelsTr")
 
     def _owner_of(self, data: str) -> str | None:
         """Plans of nnU-Net's own making that use this data. Derived plans only borrow it."""

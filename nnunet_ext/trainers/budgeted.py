@@ -1,28 +1,30 @@
 """nnU-Net's trainer with settings, a budget and safe checkpoints. All our trainers build on it."""
 
-import json
 import math
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 from torch import distributed
 
 from dataset_conversion.errors import InputError
 from nnunet_ext import __version__
-from nnunet_ext.training.checkpoints import write_checkpoint
+from nnunet_ext.files import write_bytes
+from nnunet_ext.training import checkpoints, guards
+from nnunet_ext.training.failures import explained
 from nnunet_ext.training.geometry import in_array_order
-from nnunet_ext.training.guards import refuse_other_plans, refuse_stale_plans, refuse_to_restart
 from nnunet_ext.training.loop import TrainingLoop
 from nnunet_ext.training.plots import OccasionalPlots
 from nnunet_ext.training.recipes import Recipe
+from nnunet_ext.training.record import add_to_record
 from nnunet_ext.training.schedule import Budget, Progress
 from nnunet_ext.training.settings import PLANS_KEY, Settings
 from nnunet_ext.training.step import (
@@ -32,18 +34,11 @@ from nnunet_ext.training.step import (
     make_optimiser,
     split_batch,
 )
+from nnunet_ext.training.workers import NumberedBatches, Workers, loading_fault, without_workers
+from nnunet_ext.versions import versions
 
 _VOXELS_PER_PASS = 2 * 128**3  # what nnU-Net's default plans put on one GPU
 _DEFAULT_DEVICE = torch.device("cuda")
-
-
-@contextmanager
-def _without_traceback() -> Iterator[None]:
-    """nnU-Net's programs catch nothing, so a user's mistake has to end the process here."""
-    try:
-        yield
-    except InputError as error:
-        raise SystemExit(f"Error: {error}") from None
 
 
 class BudgetedTrainer(nnUNetTrainer):
@@ -52,6 +47,7 @@ class BudgetedTrainer(nnUNetTrainer):
     fused_optimiser = False
 
     network: Any
+    output_folder_base: str
     optimizer: torch.optim.Optimizer
     grad_scaler: torch.amp.GradScaler | None
     inference_allowed_mirroring_axes: tuple[int, ...] | None
@@ -64,7 +60,7 @@ class BudgetedTrainer(nnUNetTrainer):
         dataset_json: dict,
         device: torch.device = _DEFAULT_DEVICE,
     ) -> None:
-        with _without_traceback():
+        with explained():
             if device.type == "cuda" and not torch.cuda.is_available():
                 raise InputError("torch finds no CUDA GPU. To train on the CPU, add: -device cpu")
             self.settings = Settings.from_plans(plans)
@@ -72,6 +68,7 @@ class BudgetedTrainer(nnUNetTrainer):
             self.continuing = plans["continue_training"]
             self._apply_recipe_sizes(plans, configuration)
             super().__init__(plans, configuration, fold, dataset_json, device)
+        self.fold_folder = Path(self.output_folder)
         self.initial_lr, self.weight_decay = self.recipe.learning_rate, self.recipe.weight_decay
         self.oversample_foreground_percent = self.recipe.foreground_share
         self.logger.local_logger = OccasionalPlots()
@@ -110,7 +107,7 @@ class BudgetedTrainer(nnUNetTrainer):
     def initialize(self) -> None:
         if self.settings.seed is not None:
             torch.manual_seed(self.settings.seed)
-        with _without_traceback():
+        with explained():
             super().initialize()
 
     def bare_network(self) -> Any:
@@ -157,34 +154,88 @@ class BudgetedTrainer(nnUNetTrainer):
             self.inference_allowed_mirroring_axes = None
         return augmentation
 
+    def get_dataloaders(self) -> tuple[Any, Any]:
+        """nnU-Net's loaders and augmentation, with its numbers of workers and of waiting batches."""
+        workers, seed = get_allowed_n_proc_DA(), self.settings.seed
+        try:
+            with without_workers():
+                stock = super().get_dataloaders()
+        except (OSError, RuntimeError, EOFError) as error:  # it reads a first batch
+            raise loading_fault(error) from None
+        training, validation = (
+            NumberedBatches(
+                loader.data_loader,
+                None if seed is None else (seed, self.local_rank, stream),
+                self.progress.steps,
+            )
+            for stream, loader in enumerate(stock)
+        )
+        if not workers:
+            return training, validation
+        pin = self.device.type == "cuda"
+        return (
+            Workers(training, workers, max(6, workers // 2), pin_memory=pin),
+            Workers(validation, max(1, workers // 2), max(3, workers // 4), pin_memory=pin),
+        )
+
     # The loop
 
+    @contextmanager
+    def _in_fold(self, *, validating: bool = False) -> Iterator[None]:
+        """Work in the fold's folder, alone, and only under the plans and folds that it was trained with."""
+        fold = self.fold_folder
+        lock = guards.only_process_in(fold) if self.local_rank == 0 else nullcontext()
+        with explained(fold, validating=validating), lock:
+            guards.refuse_other_plans(fold.parent, fold.parent / "plans.json", self.plans_manager.plans)
+            guards.refuse_other_cases(fold, *self.do_split())
+            yield
+
     def run_training(self) -> None:
-        with _without_traceback():
-            model, plans = Path(self.output_folder_base), self.plans_manager.plans
+        with self._in_fold():
+            guards.refuse_stale_plans(Path(self.preprocessed_dataset_folder_base), self.plans_manager.plans)
             if not self.continuing:
-                refuse_to_restart(Path(self.output_folder))
-            refuse_other_plans(model, model / "plans.json", plans)
-            refuse_stale_plans(Path(self.preprocessed_dataset_folder_base), plans)
-            self.on_train_start()
-            TrainingLoop(self).run()
+                guards.refuse_to_restart(self.fold_folder)
+            elif not self._weights_from:  # nnU-Net does not know of the previous checkpoint
+                self._resume()
+            try:
+                self.on_train_start()
+                self._record_training()
+                TrainingLoop(self).run()
+            finally:
+                for loader in (self.dataloader_train, self.dataloader_val):
+                    if isinstance(loader, Workers):
+                        loader.close()
+            self._record_training()
             if self.local_rank == 0:
                 self.logger.local_logger.plot_now(self.output_folder)
-            self._record_training()
             self.on_train_end()
-        self._weights_from = "checkpoint_final.pth"
+        self._weights_from = checkpoints.FINAL
+
+    def on_train_start(self) -> None:
+        """nnU-Net writes straight over the files that all folds share, so it is given another folder."""
+        model = self.output_folder_base
+        with tempfile.TemporaryDirectory() as drafts:
+            self.output_folder_base = drafts
+            try:
+                super().on_train_start()
+            finally:
+                self.output_folder_base = model
+            for draft in Path(drafts).iterdir() if self.local_rank == 0 else ():
+                write_bytes(Path(model, draft.name), draft.read_bytes())
+        self._save_debug_information()
 
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
-        start = time.perf_counter()
-        super().perform_actual_validation(save_probabilities)
-        seconds = (time.perf_counter() - start) / len(self.do_split()[1])
-        self._record(validation_seconds_per_case=seconds, validated_checkpoint=self._weights_from)
+        with self._in_fold(validating=True):
+            start = time.perf_counter()
+            super().perform_actual_validation(save_probabilities)
+            seconds = (time.perf_counter() - start) / len(self.do_split()[1])
+            self._record(validation_seconds_per_case=seconds, validated_checkpoint=self._weights_from)
 
     # What is stored
 
     def save_latest(self) -> None:
         self.current_epoch -= 1  # `save_checkpoint` counts the current epoch as finished
-        self.save_checkpoint(str(Path(self.output_folder, "checkpoint_latest.pth")))
+        self.save_checkpoint(str(self.fold_folder / checkpoints.LATEST))
         self.current_epoch += 1
 
     def save_checkpoint(self, filename: str) -> None:
@@ -204,13 +255,32 @@ class BudgetedTrainer(nnUNetTrainer):
             "inference_allowed_mirroring_axes": self.inference_allowed_mirroring_axes,
             PLANS_KEY: {"version": __version__, "progress": asdict(self.progress)},
         }
-        write_checkpoint(checkpoint, Path(filename))
+        checkpoints.write_checkpoint(checkpoint, Path(filename))
 
     def load_checkpoint(self, filename: str) -> None:
-        super().load_checkpoint(filename)
-        checkpoint = torch.load(filename, map_location="cpu", mmap=True, weights_only=False)
-        self.progress = Progress(**checkpoint[PLANS_KEY]["progress"])
-        self._weights_from = Path(filename).name
+        """For `--c`, nnU-Net names the first file that exists. The newest whole one is loaded instead."""
+        with self._in_fold():
+            path = Path(filename)
+            if self.continuing and not self._weights_from and path.parent == self.fold_folder:
+                self._resume()
+            else:
+                self._load(path)
+
+    def _resume(self) -> None:
+        path = checkpoints.newest_whole(self.fold_folder, self.print_to_log_file, tidy=self.local_rank == 0)
+        if path:
+            self._load(path)
+            self.print_to_log_file(f"Going on from {path.name}, after {self.progress.steps} steps.")
+
+    def _load(self, path: Path) -> None:
+        try:
+            self.progress = Progress(**checkpoints.read_progress(path))
+        except InputError as error:
+            raise InputError(
+                f"{error} Restore it, or run nnUNetv2_train with --c to go on from the newest whole one."
+            ) from None
+        super().load_checkpoint(str(path))
+        self._weights_from = path.name
 
     def _record_training(self) -> None:
         training_cases, validation_cases = self.do_split()
@@ -222,20 +292,15 @@ class BudgetedTrainer(nnUNetTrainer):
             if self.device.type == "cuda"
             else self.device.type,
             precision=str(self.compute_dtype()).removeprefix("torch."),
-            versions={"nnunet-ext": __version__}
-            | {name: version(name) for name in ("nnunetv2", "torch", "monai")},
+            versions=versions(),
             settings=self.settings.model_dump(),
             training_cases=list(training_cases),
             validation_cases=list(validation_cases),
         )
 
     def _record(self, **facts: Any) -> None:
-        """Add to the fold's `run.json`."""
-        if self.local_rank > 0:
-            return
-        path = Path(self.output_folder, "run.json")
-        known = json.loads(path.read_text()) if path.exists() else {}
-        path.write_text(json.dumps(known | facts, indent=2))
+        if self.local_rank == 0:
+            add_to_record(self.fold_folder, facts)
 
 
 class _Rate:

@@ -1,26 +1,66 @@
-"""Writing checkpoints so that a crash never costs the last good one."""
+"""A fold's checkpoints: writing one never costs the last good one, and a damaged one is never loaded."""
 
-import os
+import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from dataset_conversion.errors import InputError
+from nnunet_ext.files import replacing
+from nnunet_ext.training.settings import PLANS_KEY
+
+FINAL, LATEST, BEST, PREVIOUS = (f"checkpoint_{kind}.pth" for kind in ("final", "latest", "best", "previous"))
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
-    """Replace `path` in one move, and only with whole, finite weights."""
+    """Write whole, finite weights or nothing. A new latest or final one keeps the latest as the previous."""
     if not torch.stack(
         [weights.isfinite().all() for weights in checkpoint["network_weights"].values()]
     ).all():
         raise diverged()
-    partial = path.with_suffix(".partial")
-    with partial.open("wb") as file:
+    keep = (path.with_name(LATEST), path.with_name(PREVIOUS)) if path.name in (LATEST, FINAL) else None
+    with replacing(path, keep=keep) as file:
         torch.save(checkpoint, file)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+
+
+def read_progress(path: Path) -> dict[str, Any]:
+    """How far a checkpoint's training had come. Raises `InputError` unless the whole file is sound."""
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch does not check the sums that it writes
+            if archive.testzip():
+                raise zipfile.BadZipFile("a checksum is wrong")
+        return torch.load(path, map_location="cpu", mmap=True, weights_only=False)[PLANS_KEY]["progress"]
+    except (PermissionError, MemoryError):
+        raise
+    except Exception as error:  # damage to an archive's index can raise almost anything
+        raise InputError(f"{path} is missing or damaged ({error}).") from None
+
+
+def newest_whole(fold: Path, say: Callable[[str], object], *, tidy: bool) -> Path | None:
+    """The sound checkpoint with the most steps, or None if the fold has no checkpoint at all.
+
+    Args:
+        tidy: Rename the damaged ones, so that no later save keeps one as the previous and no program
+            predicts with one, and remove what a kill left half written.
+    """
+    steps, damaged = {}, {}
+    for path in filter(Path.exists, (fold / name for name in (FINAL, LATEST, BEST, PREVIOUS))):
+        try:
+            steps[path] = read_progress(path)["steps"]
+        except InputError as error:
+            damaged[path] = str(error)
+    if damaged and not steps:
+        raise InputError(
+            " ".join(damaged.values()) + f" Restore one from a backup, or remove {fold} to start again."
+        )
+    if tidy:
+        for path, fault in damaged.items():
+            say(f"{fault} It is now {path.replace(path.with_suffix('.damaged')).name}.")
+        for draft in fold.glob("*.partial"):
+            draft.unlink()
+    return max(steps, key=steps.__getitem__, default=None)
 
 
 def diverged() -> InputError:

@@ -1,12 +1,16 @@
 """Refusals that keep a training from spoiling an earlier one, or from using plans that are out of date."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from dataset_conversion.errors import InputError
 from dataset_conversion.json_files import read_json
+from nnunet_ext.training.record import read_record
 from nnunet_ext.training.settings import PLANS_KEY
 
 ORIGIN_KEY = "derived_from"  # in derived plans: the plans of nnU-Net's own making whose data they use
@@ -15,11 +19,39 @@ _OF_THE_DATASET = ("transpose_forward", "image_reader_writer", "foreground_inten
 _OF_A_CONFIGURATION = ("data_identifier", "spacing", "normalization_schemes", "use_mask_for_norm")
 
 
+@contextmanager
+def only_process_in(fold: Path) -> Iterator[None]:
+    """The system frees the lock when its process ends, however that happens."""
+    try:
+        held = FileLock(fold / "fold.lock", timeout=0).acquire()
+    except Timeout:
+        raise InputError(
+            f"Another process is training or validating {fold}. Wait for it, or stop it and add --c."
+        ) from None
+    with held:
+        yield
+
+
+def has_checkpoints(fold: Path) -> bool:
+    return any(fold.glob("checkpoint_*.pth"))
+
+
 def refuse_to_restart(fold: Path) -> None:
-    if any(fold.glob("checkpoint_*.pth")):
+    if has_checkpoints(fold):
         raise InputError(
             f"{fold} already holds checkpoints. Add --c to go on, or remove the folder to start again."
         )
+
+
+def refuse_other_cases(fold: Path, training: Sequence[str], validation: Sequence[str]) -> None:
+    """Under other folds, weights would be validated on cases that they were trained on."""
+    record = read_record(fold) if has_checkpoints(fold) else {}
+    for key, cases in (("validation_cases", validation), ("training_cases", training)):
+        if moved := set(record.get(key, cases)) ^ set(cases):
+            raise InputError(
+                f"{fold} was trained under other folds than splits_final.json now has: see {min(moved)}. "
+                "Restore the folds, which that folder's run.json lists, or move the folder away."
+            )
 
 
 def refuse_other_plans(model: Path, trained_with: Path, plans: Mapping[str, Any]) -> None:
@@ -29,7 +61,7 @@ def refuse_other_plans(model: Path, trained_with: Path, plans: Mapping[str, Any]
     if _essence(read_json(trained_with)) != _essence(json.loads(json.dumps(plans))):
         raise InputError(
             f"{model} was trained with other plans under the name {plans['plans_name']}. "
-            "Give the new plans another --name, or move that folder away."
+            "Give the new plans another --name, or move that folder away. The old ones are its plans.json."
         )
 
 

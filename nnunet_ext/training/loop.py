@@ -2,6 +2,8 @@
 
 import math
 import time
+import traceback
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,15 +11,19 @@ import torch
 from torch import distributed
 from tqdm import tqdm
 
+from dataset_conversion.errors import InputError
 from nnunet_ext.training.checkpoints import diverged
 from nnunet_ext.training.schedule import Progress
 from nnunet_ext.training.signals import StopRequest
-from nnunet_ext.training.step import split_batch
+from nnunet_ext.training.step import Batch, split_batch
+from nnunet_ext.training.workers import loading_fault
 
 if TYPE_CHECKING:
     from nnunet_ext.trainers.budgeted import BudgetedTrainer
 
-_SAVE_AFTER_SECONDS = 300  # at the end of an epoch; an epoch that runs this long is closed early
+# At the end of an epoch, and an epoch that runs this long is closed early. So saves lie at most twice this
+# and one epoch's validation apart, which is under ten minutes.
+_SAVE_AFTER_SECONDS = 240
 
 
 class TrainingLoop:
@@ -27,6 +33,7 @@ class TrainingLoop:
         self.trainer = trainer
         self._stop = StopRequest()
         self._warmed_up = False
+        self._lost_steps = 0
 
     def run(self) -> None:
         """Train until the budget is spent. On a signal, save and end the process."""
@@ -38,11 +45,11 @@ class TrainingLoop:
                     if time.monotonic() - saved_at >= _SAVE_AFTER_SECONDS:
                         trainer.save_latest()
                         saved_at = time.monotonic()
-            except (InterruptedError, RuntimeError):  # the signal may also have ended nnU-Net's workers
+                self._stop_if_asked()
+            except (InterruptedError, RuntimeError):  # the signal may have ended another rank first
                 if not self._stop.number:
                     raise
-                trainer.save_latest()
-                trainer.print_to_log_file(f"Saved after {trainer.progress.steps} steps. Add --c to go on.")
+                self._save_to_go_on()
                 raise SystemExit(128 + self._stop.number) from None
 
     def run_epoch(self) -> None:
@@ -51,14 +58,13 @@ class TrainingLoop:
         trainer.on_train_epoch_start()
         losses = self._train_until_epoch_ends()
         finite = losses[np.isfinite(losses)]
-        if not len(finite) and len(losses) > 1:
+        self._lost_steps = 0 if len(finite) else self._lost_steps + len(losses)
+        if self._lost_steps > 1:
             raise diverged()
         trainer.on_train_epoch_end([{"loss": float(finite.mean()) if len(finite) else math.nan}])
         with torch.no_grad():
             trainer.on_validation_epoch_start()
-            batches = (
-                next(trainer.dataloader_val) for _ in range(max(1, len(losses) // 5))
-            )  # nnU-Net's ratio
+            batches = self._validation_batches(max(1, len(losses) // 5))  # nnU-Net's ratio
             parts = (part for batch in batches for part in split_batch(batch, trainer.passes_per_step()))
             trainer.on_validation_epoch_end([trainer.validation_step(part) for part in parts])
         trainer.on_epoch_end()
@@ -70,7 +76,7 @@ class TrainingLoop:
         remaining = budget.iterations - before.steps % budget.iterations
         for _ in tqdm(range(remaining), unit="step", leave=False, disable=trainer.local_rank > 0 or None):
             start = time.perf_counter()
-            batch = next(trainer.dataloader_train)
+            batch = self._next_batch(trainer.dataloader_train)
             loaded = time.perf_counter()
             trainer.lr_scheduler.step()
             losses.append(trainer.train_step(batch)["loss"])
@@ -92,6 +98,33 @@ class TrainingLoop:
             f"Getting batches took {waiting / max(busy, 1e-9):.0%} of this epoch's training.",
         )
         return torch.stack(losses).cpu().numpy()
+
+    def _validation_batches(self, count: int) -> Iterator[Batch]:
+        for _ in range(count):
+            self._stop_if_asked()
+            yield self._next_batch(self.trainer.dataloader_val)
+
+    def _next_batch(self, loader: Iterator[Batch]) -> Batch:
+        """Between two steps the weights are sound, so a loader that fails costs no training."""
+        try:
+            return next(loader)
+        except Exception as error:
+            if self._stop.number:  # the signal has also ended the workers
+                raise InterruptedError from None
+            self.trainer.print_to_log_file(traceback.format_exc(), also_print_to_console=False)
+            self._save_to_go_on()
+            raise (error if isinstance(error, InputError) else loading_fault(error)) from None
+
+    def _stop_if_asked(self) -> None:
+        if stop := self._largest(self._stop.number)[0]:
+            self._stop.number = int(stop)
+            raise InterruptedError
+
+    def _save_to_go_on(self) -> None:
+        trainer = self.trainer
+        if trainer.progress.steps and not trainer.disable_checkpointing:
+            trainer.save_latest()
+            trainer.print_to_log_file(f"Saved after {trainer.progress.steps} steps. Add --c to go on.")
 
     def _largest(self, *values: float) -> list[float]:
         """Each value's largest over the ranks."""

@@ -3,6 +3,8 @@
 import signal
 from types import FrameType
 
+STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR1")]
+
 
 class StopRequest:
     """Inside `with`, Ctrl-C, SIGTERM and Slurm's warning signal set `number` and end nothing."""
@@ -11,9 +13,7 @@ class StopRequest:
         self.number = 0
 
     def __enter__(self) -> None:
-        names = ("SIGINT", "SIGTERM", "SIGUSR1")
-        numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-        self._before = {number: signal.signal(number, self._note) for number in numbers}
+        self._before = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
 
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._before.items():

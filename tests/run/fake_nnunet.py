@@ -5,6 +5,7 @@ A training obeys the file `orders/<trainer>.<fold>` beside the stores, which it 
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -36,8 +37,13 @@ def plan(root, data):
 
 
 def preprocess(data):
-    touch(data / "nnUNetPlans_3d_fullres", *(f"{case}.pkl" for case in CASES))
+    touch(data / "nnUNetPlans_3d_fullres")
+    for case in CASES:
+        (data / "nnUNetPlans_3d_fullres" / f"{case}.pkl").write_bytes(pickle.dumps({}))
     touch(data / "gt_segmentations", *(f"{case}.nii.gz" for case in CASES))
+    for label in data.parents[1].glob(f"nnUNet_raw/{DATASET}/labelsTr/*"):
+        if not (copy := data / "gt_segmentations" / label.name).stat().st_size:
+            copy.write_bytes(label.read_bytes())
 
 
 def train(root, data):

@@ -102,7 +102,6 @@ def test_paper_recipes_are_as_written():
 def test_the_baseline_s_steps_are_nnunet_s(device):
     baseline, stock = ready("BaselineUNetTrainer", device=device), ready(nnUNetTrainer, device=device)
     stock.network.load_state_dict(baseline.network.state_dict())
-    assert type(baseline).get_dataloaders is nnUNetTrainer.get_dataloaders
     loader = stock.get_dataloaders()[0]
     for steps, batch in zip((0, 249, 250, 999), loader, strict=False):
         baseline.progress = Progress(steps)
