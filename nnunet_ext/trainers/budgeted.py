@@ -187,6 +187,7 @@ class BudgetedTrainer(nnUNetTrainer):
         lock = guards.only_process_in(fold) if self.local_rank == 0 else nullcontext()
         with explained(fold, validating=validating), lock:
             guards.refuse_other_plans(fold.parent, fold.parent / "plans.json", self.plans_manager.plans)
+            guards.refuse_other_labels(fold.parent, self.dataset_json)
             guards.refuse_other_cases(fold, *self.do_split())
             yield
 

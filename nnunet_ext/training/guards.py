@@ -56,13 +56,26 @@ def refuse_other_cases(fold: Path, training: Sequence[str], validation: Sequence
 
 def refuse_other_plans(model: Path, trained_with: Path, plans: Mapping[str, Any]) -> None:
     """All folds of a model share one plans file, so it must not change once any has a checkpoint."""
-    if not (trained_with.exists() and any(model.glob("fold_*/checkpoint_*.pth"))):
+    if not (trained_with.exists() and any(map(has_checkpoints, model.glob("fold_*")))):
         return
     if _essence(read_json(trained_with)) != _essence(json.loads(json.dumps(plans))):
         raise InputError(
             f"{model} was trained with other plans under the name {plans['plans_name']}. "
             "Give the new plans another --name, or move that folder away. The old ones are its plans.json."
         )
+
+
+def refuse_other_labels(model: Path, description: Mapping[str, Any]) -> None:
+    """All folds share one dataset.json too, which says what the network's inputs and outputs mean."""
+    if not ((model / "dataset.json").exists() and any(map(has_checkpoints, model.glob("fold_*")))):
+        return
+    before = read_json(model / "dataset.json")
+    for key in ("labels", "regions_class_order", "channel_names"):
+        if before.get(key) != description.get(key):
+            raise InputError(
+                f"{model} was trained with other {key} than the dataset now has. "
+                "Restore them from its dataset.json, or move that folder away."
+            )
 
 
 def refuse_stale_plans(preprocessed: Path, plans: Mapping[str, Any]) -> None:

@@ -1,0 +1,247 @@
+"""Kills, damage, a full disk and other failures of a training, through nnU-Net's own `--c` logic."""
+
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+from nnunetv2.run.run_training import maybe_load_checkpoint
+from nnunetv2.training.nnUNetTrainer import nnUNetTrainer as stock
+
+from nnunet_ext.training import loop
+from nnunet_ext.training.checkpoints import BEST, FINAL, LATEST, PREVIOUS, read_progress
+from tests.training.tools import DATASET, make_trainer
+
+OPTIONS = {"epochs": 1, "iterations": 6, "seed": 1}
+
+
+@pytest.fixture(autouse=True)
+def save_after_every_step(monkeypatch):
+    monkeypatch.setattr(loop, "_SAVE_AFTER_SECONDS", 0)
+
+
+def launch(flag="", **options):
+    """As nnUNetv2_train does, up to the training."""
+    trainer = make_trainer("BaselineUNetTrainer", resume=flag == "--c", **OPTIONS | options)
+    maybe_load_checkpoint(trainer, flag == "--c", flag == "--val")
+    return trainer
+
+
+def train(flag="", **options):
+    trainer = launch(flag, **options)
+    trainer.run_training()
+    return trainer
+
+
+def before_step(trainer, number, action):
+    step = trainer.train_step
+
+    def disturbed(batch):
+        if trainer.progress.steps == number:
+            action()
+        return step(batch)
+
+    trainer.train_step = disturbed
+    return trainer
+
+
+def failing_with(error):
+    def fail(*arguments, **options):
+        raise error
+
+    return fail
+
+
+@pytest.fixture
+def fold():
+    """Of a training that crashed after three steps. It has no best checkpoint."""
+    trainer = before_step(launch(), 3, failing_with(ZeroDivisionError()))
+    with pytest.raises(ZeroDivisionError):
+        trainer.run_training()
+    (trainer.fold_folder / BEST).unlink()
+    return trainer.fold_folder
+
+
+def steps(path):
+    return read_progress(path)["steps"]
+
+
+def same_weights(*folds):
+    first, second = (torch.load(fold / FINAL, weights_only=False)["network_weights"] for fold in folds)
+    return all(torch.equal(first[key], second[key]) for key in first)
+
+
+def in_child(work):
+    def on_one_thread():  # a forked process cannot use its parent's threads
+        os.setsid()
+        torch.set_num_threads(1)
+        work()
+
+    child = multiprocessing.get_context("fork").Process(target=on_one_thread)
+    child.start()
+    return child
+
+
+def wait_for(condition, child):
+    deadline = time.monotonic() + 120
+    while child.is_alive() and not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.0005)
+
+
+def test_kills_at_any_moment_change_nothing_in_the_result(monkeypatch, tmp_path):
+    whole = launch(iterations=12).fold_folder
+    in_child(lambda: train(iterations=12)).join()
+    monkeypatch.setenv("nnUNet_results", str(tmp_path / "killed"))
+    fold, chance, saved = launch().fold_folder, random.Random(0), 0
+    for in_a_save in (True, False, True, False):
+        known = set(fold.glob("*.partial"))
+        child = in_child(lambda: train("--c", iterations=12))
+        wait_for(lambda known=known: set(fold.glob("checkpoint*.partial")) - known, child)
+        time.sleep(0 if in_a_save else chance.uniform(0.05, 0.2))
+        child.kill()
+        child.join()
+        before, saved = saved, max(map(steps, fold.glob("*.pth")), default=0)
+        assert saved >= before
+    in_child(lambda: train("--c", iterations=12)).join()
+    assert same_weights(fold, whole)
+    assert not list(fold.glob("*.partial"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_to_all_processes_saves_and_leaves_no_worker(number, monkeypatch):
+    monkeypatch.setattr(loop, "_SAVE_AFTER_SECONDS", 1000)
+    monkeypatch.setenv("nnUNet_n_proc_DA", "1")
+    child = in_child(lambda: before_step(launch(), 1, lambda: os.killpg(0, number)).run_training())
+    child.join()
+    assert child.exitcode == 128 + number
+    assert steps(launch().fold_folder / LATEST) == 2
+    with pytest.raises(ProcessLookupError):
+        os.killpg(child.pid, 0)
+
+
+def test_a_signal_after_the_last_step_still_stops_before_the_long_validation():
+    trainer = launch(iterations=1)
+    trainer.on_validation_epoch_start = lambda: signal.raise_signal(signal.SIGTERM)
+    with pytest.raises(SystemExit, match="143"):
+        trainer.run_training()
+    assert steps(train("--c", iterations=1).fold_folder / FINAL) == 1
+
+
+def flip_a_bit(content):
+    middle = len(content) // 2
+    return (
+        content[:middle]
+        + bytes(byte ^ 1 for byte in content[middle : middle + 500])
+        + content[middle + 500 :]
+    )
+
+
+@pytest.mark.parametrize("damage", [lambda content: b"", lambda content: content[:-1000], flip_a_bit])
+def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(fold, damage, capsys):
+    (fold / LATEST).write_bytes(damage((fold / LATEST).read_bytes()))
+    assert launch("--c").progress.steps == 2
+    assert f"{fold / LATEST} is missing or damaged" in capsys.readouterr().out
+    assert (fold / "checkpoint_latest.damaged").exists()
+    train("--c")  # with nothing left that nnU-Net itself would load
+    assert "from checkpoint_previous.pth, after 2 steps" in capsys.readouterr().out
+    assert (steps(fold / FINAL), steps(fold / PREVIOUS)) == (6, 6)
+
+
+def test_the_best_checkpoint_is_continued_if_it_is_the_newest(fold):
+    (fold / LATEST).rename(fold / BEST)
+    (fold / PREVIOUS).rename(fold / LATEST)
+    trainer = launch("--c")
+    assert trainer.progress.steps == 3
+    trainer.load_checkpoint(str(fold / LATEST))  # as --val_best, which must get the file that it names
+    assert trainer.progress.steps == 2
+
+
+def test_damage_never_starts_a_fold_again_or_is_validated(fold):
+    for name in (FINAL, LATEST, PREVIOUS):
+        (fold / name).write_bytes(b"PK")
+    for _ in range(2):
+        with pytest.raises(SystemExit, match=r"checkpoint_previous\.pth is missing or damaged.*backup"):
+            launch("--c")
+    with pytest.raises(SystemExit, match=r"checkpoint_final\.pth is missing or damaged.*--c"):
+        launch("--val")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux")
+@pytest.mark.parametrize("name", [LATEST, "run.json", "../plans.json"])
+def test_a_full_disk_is_named_and_costs_no_file(fold, name):
+    trainer, before = launch("--c"), (fold / name).read_bytes()
+    (fold / f"{name}.{os.getpid()}.partial").symlink_to("/dev/full")
+    with pytest.raises(SystemExit, match=r"is full \(No space left on device\).*--c"):
+        trainer.run_training()
+    assert (fold / name).read_bytes() == before
+    assert steps(train("--c").fold_folder / FINAL) == 6
+
+
+def test_two_processes_cannot_work_in_one_fold(fold):
+    def second_process():
+        for flag in ("", "--c"):
+            with pytest.raises(SystemExit, match="Another process"):
+                train(flag)
+
+    before_step(launch("--c"), 3, second_process).run_training()
+    with FileLock(fold / "fold.lock", timeout=0), pytest.raises(SystemExit, match="Another process"):
+        launch("--val")
+
+
+def test_a_run_is_recorded_from_its_start(fold):
+    record = json.loads((fold / "run.json").read_text())
+    assert record["versions"]["nnunetv2"].startswith("2.8")
+    assert (record["settings"]["seed"], record["device"], record["precision"]) == (1, "cpu", "float32")
+    assert sorted(record["training_cases"] + record["validation_cases"]) == [f"case{n}" for n in range(5)]
+
+
+@pytest.mark.parametrize("flag", ["--c", "--val"])
+def test_other_folds_or_settings_are_refused_before_anything_is_loaded(
+    fold, flag, preprocessed, tmp_path, monkeypatch
+):
+    shutil.copy(fold / LATEST, fold / FINAL)
+    with pytest.raises(SystemExit, match="other plans"):
+        launch(flag, residual=True)
+    with pytest.raises(SystemExit, match="other labels"):
+        launch(flag, labels="labels")
+    monkeypatch.setenv("nnUNet_preprocessed", str(shutil.copytree(preprocessed, tmp_path / "copy")))
+    splits = tmp_path / "copy" / DATASET / "splits_final.json"
+    splits.write_text(json.dumps(json.loads(splits.read_text())[::-1]))
+    with pytest.raises(SystemExit, match="other folds"):
+        launch(flag)
+
+
+def test_divergence_is_noticed_in_epochs_of_one_step():
+    trainer = launch()
+    trainer.train_step = lambda batch: {"loss": torch.tensor(torch.nan)}
+    with pytest.raises(SystemExit, match="diverged"):
+        trainer.run_training()
+    assert trainer.progress.steps == 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda: torch.empty(2**60, dtype=torch.uint8), "Out of memory.*allocate.*--patch-size"),
+        (failing_with(torch.OutOfMemoryError("CUDA out of memory.")), "Out of memory.*CUDA.*--patch-size"),
+        (lambda: torch.compile(lambda x: -x, backend=failing_with(OSError()))(torch.ones(1)), "compile=f"),
+    ],
+)
+def test_a_step_that_fails_ends_with_what_to_change(fault, message):
+    with pytest.raises(SystemExit, match=message):
+        before_step(launch(), 0, fault).run_training()
+
+
+def test_a_dead_export_worker_leads_to_validating_alone(monkeypatch):
+    died = failing_with(RuntimeError("Some background workers are no longer alive"))
+    monkeypatch.setattr(stock.nnUNetTrainer, "perform_actual_validation", died)
+    with pytest.raises(SystemExit, match=r"nnUNet_def_n_proc=1.*--val"):
+        launch().perform_actual_validation()
