@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -15,8 +15,9 @@ from dataset_conversion.locations import dataset_folder
 from nnunet_ext.programs import program
 from nnunet_ext.trainers import TRAINERS
 from nnunet_ext.training.loop import TrainingLoop
+from nnunet_ext.training.schedule import Progress
 
-Work = Callable[[], object]
+Work = Callable[[int], object]  # does the work so many times
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,13 @@ def batches(contender: Contender) -> Work:
     os.environ["nnUNet_n_proc_DA"] = "0"
     loader = contender.build().get_dataloaders()[0]
     torch.set_num_threads(1)  # idle threads spin, which would count as CPU time
-    return lambda: next(loader)
+    return _repeated(lambda: next(loader))
 
 
 def training_step(contender: Contender) -> Work:
     """Forward, loss, backward and update, on a batch that is already on the device."""
     trainer, batch = _trainer_and_batch(contender)
-    return lambda: trainer.train_step(batch)
+    return _repeated(lambda: trainer.train_step(batch))
 
 
 def forward_pass(contender: Contender) -> Work:
@@ -73,25 +74,24 @@ def forward_pass(contender: Contender) -> Work:
         with torch.no_grad(), torch.autocast("cuda", enabled=contender.device == "cuda"):
             network(batch["data"])
 
-    return forward
+    return _repeated(forward)
 
 
 def epoch(contender: Contender) -> Work:
-    """Loading, training steps, a fifth as many validation steps, logging and checkpoints."""
+    """One epoch of so many steps: loading, a fifth as many validation steps, logging and checkpoints."""
     trainer = contender.build()
     trainer.on_train_start()
-    steps = contender.settings["iterations"]
     if contender.trainer in TRAINERS:
         loop = TrainingLoop(trainer)
 
-        def our_epoch() -> None:  # a slow epoch is closed early for a checkpoint, and then takes several
-            end = trainer.progress.steps + steps
-            while trainer.progress.steps < end:
+        def our_epoch(steps: int) -> None:
+            trainer.budget, trainer.progress = replace(trainer.budget, iterations=steps), Progress()
+            while trainer.progress.steps < steps:  # a slow epoch is closed early, for a checkpoint
                 loop.run_epoch()
 
         return our_epoch
 
-    def stock_epoch() -> None:  # the body of nnU-Net's `run_training`, which it does not offer by itself
+    def stock_epoch(steps: int) -> None:  # the body of nnU-Net's `run_training`
         trainer.on_epoch_start()
         trainer.on_train_epoch_start()
         trainer.on_train_epoch_end([trainer.train_step(next(trainer.dataloader_train)) for _ in range(steps)])
@@ -120,7 +120,15 @@ def prediction(contender: Contender, *, mirroring: bool) -> Work:
     command = [program("nnUNetv2_predict"), "-d", contender.dataset, "-c", "3d_fullres", "-f", "0"]
     command += ["-tr", contender.trainer, "-device", contender.device, "-i", folder, "-o", folder / "masks"]
     command += [] if mirroring else ["--disable_tta"]
-    return lambda: subprocess.run(command, check=True, capture_output=True)
+    return _repeated(lambda: subprocess.run(command, check=True, capture_output=True))
+
+
+def _repeated(once: Callable[[], object]) -> Work:
+    def work(times: int) -> None:
+        for _ in range(times):
+            once()
+
+    return work
 
 
 def _trainer_and_batch(contender: Contender) -> tuple[nnUNetTrainer, dict]:
