@@ -75,7 +75,8 @@ def change_gamma(image: Tensor, context: Context, *, inverted: bool = False) -> 
         start, span = (
             (high, -(high - low).clamp_min(1e-7)) if inverted else (low, (high - low).clamp_min(1e-7))
         )
-        channel.sub_(start).div_(span).pow_(_either_side_of_one(context, 0.7, 1.5))
+        gamma = _either_side_of_one(context, 0.7, 1.5)
+        channel.sub_(start).div_(span).clamp_min_(1e-20).log_().mul_(gamma).exp_()  # thrice as fast as `pow_`
         bent_mean, bent_deviation = _moments(channel)
         factor = deviation / bent_deviation.clamp_min(1e-7)
         channel.sub_(bent_mean).mul_(-factor if inverted else factor).add_(mean)

@@ -1,12 +1,14 @@
 """The papers' losses, for regions or plain labels, with or without an ignore label."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 _SMOOTH = 1e-5
+_CERTAINLY_NOT = -1e4  # a logit whose probability and cross-entropy against 0 are both exactly 0
 
 
 class DiceLoss(nn.Module):
@@ -41,6 +43,7 @@ class DiceLoss(nn.Module):
 
     def forward(self, outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
         truth, valid = self._one_hot(targets[0].flatten(2), outputs[0].shape[1])
+        truth = truth.to(outputs[0].dtype)
         terms = [self._term(logits.flatten(2), truth, valid) for logits in outputs]
         return torch.stack([weight * term for weight, term in zip(self.weights, terms, strict=True)]).sum()
 
@@ -48,25 +51,46 @@ class DiceLoss(nn.Module):
         """The truth as (batch, classes, voxels), and which voxels count if not all do."""
         if self.regions:
             if self.ignore_label is None:
-                return target.float(), None
-            return (target[:, :-1] & ~target[:, -1:]).float(), ~target[:, -1:]
+                return target, None
+            return target[:, :-1] & ~target[:, -1:], ~target[:, -1:]
         valid = None if self.ignore_label is None else target != self.ignore_label
-        return (target == torch.arange(classes, device=target.device)[:, None]).float(), valid
+        return target == torch.arange(classes, device=target.device)[:, None], valid
 
     def _term(self, logits: Tensor, truth: Tensor, valid: Tensor | None) -> Tensor:
-        probabilities = logits.sigmoid() if self.regions else logits.softmax(1)
-        if valid is not None:
-            probabilities = probabilities * valid
-        predicted = (probabilities * probabilities if self.squared else probabilities).sum(2)
-        dice = (2 * (probabilities * truth).sum(2) + _SMOOTH) / (predicted + truth.sum(2) + _SMOOTH)
+        if self.regions:
+            logits = logits if valid is None else logits.masked_fill(~valid, _CERTAINLY_NOT)
+            overlap, predicted, entropy = _SigmoidSums.apply(logits, truth, self.squared)
+        else:
+            logarithms = logits.log_softmax(1)
+            probabilities = logarithms.exp() if valid is None else logarithms.exp() * valid
+            overlap, entropy = (probabilities * truth).sum(2), -(logarithms * truth).sum(2)
+            predicted = (probabilities.square() if self.squared else probabilities).sum(2)
+        dice = (2 * overlap + _SMOOTH) / (predicted + truth.sum(2) + _SMOOTH)
         loss = 1 - (dice if self.regions else dice[:, 1:]).mean()
         if not self.cross_entropy:
             return loss
+        return loss + entropy.sum() / (truth[:, 0].numel() if valid is None else valid.sum().clamp_min(1))
 
-        if self.regions:
-            entropy = F.binary_cross_entropy_with_logits(logits, truth, reduction="none")
-        else:
-            entropy = -logits.log_softmax(1) * truth
-        if valid is None:
-            return loss + entropy.sum() / entropy[:, 0].numel()
-        return loss + (entropy * valid).sum() / valid.sum().clamp_min(1)
+
+class _SigmoidSums(torch.autograd.Function):
+    """Dice's overlap and predicted volume, and the cross-entropy, each summed over the voxels.
+
+    Autograd would keep several full-size tensors and pass over them twenty times. This keeps one.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, truth: Tensor, squared: bool) -> tuple[Tensor, Tensor, Tensor]:
+        entropy = F.softplus(logits).addcmul_(logits, truth, value=-1).sum(2)
+        p = logits.sigmoid()
+        ctx.squared = squared
+        ctx.save_for_backward(p, truth)
+        return (p * truth).sum(2), (p * p if squared else p).sum(2), entropy
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        p, truth = ctx.saved_tensors
+        overlap, predicted, entropy = (grad[..., None] for grad in grads)
+        grad = truth * overlap
+        grad = grad.addcmul_(p, 2 * predicted) if ctx.squared else grad.add_(predicted)
+        grad.addcmul_(grad, p, value=-1)  # the sigmoid's slope is (1 - p) p
+        return grad.add_(entropy).mul_(p).addcmul_(truth, entropy, value=-1), None, None

@@ -50,3 +50,14 @@ def test_ignored_voxels_count_as_if_cut_away(regions):
     torch.testing.assert_close(found, DiceLoss(**options)([logits[..., :4]], [target[:, :3, ..., :4]]))
     assert not torch.autograd.grad(found, logits)[0][..., 4:].any()
     assert DiceLoss(ignore_label=3, **options)([logits[..., 4:]], [target[..., 4:]]) == 0
+
+
+@pytest.mark.parametrize("squared", [False, True])
+def test_the_fused_gradient_matches_finite_differences(squared):
+    torch.manual_seed(0)
+    logits = (3 * torch.randn(2, 3, 1, 2, 4, dtype=torch.float64)).requires_grad_()
+    truth = torch.rand(2, 4, 1, 2, 4) > 0.6
+    loss = DiceLoss(regions=True, ignore_label=3, squared=squared, cross_entropy=True)
+    assert torch.autograd.gradcheck(lambda logits: loss([logits], [truth]), logits)
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(*(torch.autograd.grad(f([logits], [truth]), logits) for f in (compiled, loss)))
