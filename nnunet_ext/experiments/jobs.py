@@ -73,7 +73,7 @@ class Training(Job):
 
     def is_done(self) -> bool:
         summary, weights = self.folder / SUMMARY, self.folder / "checkpoint_final.pth"
-        if not summary.exists() or read_log(self.folder).trained_since_validation:
+        if not self._has_summary() or read_log(self.folder).trained_since_validation:
             return False
         if self._is_trained() and weights.stat().st_mtime > summary.stat().st_mtime:
             return False
@@ -92,7 +92,7 @@ class Training(Job):
 
     def require_same_cases(self) -> None:
         """Under other folds, the weights would be validated on cases that they were trained on."""
-        if (self.folder / SUMMARY).exists():
+        if self._has_summary():
             before = recorded_cases(self.folder, self.file_ending)
         elif self._checkpoints() and (self.folder / _CASES).exists():
             before = frozenset(read_json(self.folder / _CASES))
@@ -103,6 +103,14 @@ class Training(Job):
                 f"{self.folder} was trained under other folds than splits_final.json now has. Restore that "
                 f"file, or move {self.folder.parent} out of nnUNet_results to train anew."
             )
+
+    def _has_summary(self) -> bool:
+        """nnU-Net writes it in place, so a kill or a full disk can leave half of it."""
+        try:
+            read_json(self.folder / SUMMARY)
+        except InputError:
+            return False
+        return True
 
     def _is_trained(self) -> bool:
         return (self.folder / "checkpoint_final.pth").exists()

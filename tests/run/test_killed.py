@@ -43,3 +43,11 @@ def test_a_preprocessed_file_that_was_cut_short_is_made_again(lab, name):
     run_experiment(7, [TRAINER], [0])
     assert lab.calls()[0].startswith("nnUNetv2_preprocess")
     assert (lab.data / name).read_bytes() != b"who"
+
+
+def test_half_a_summary_is_validated_again(lab):
+    lab.prepare()
+    run_experiment(7, [TRAINER], [0])
+    next(lab.results.rglob("summary.json")).write_text('{"metric_per_case": [')
+    run_experiment(7, [TRAINER], [0])
+    assert " --val " in lab.calls()[-1]
