@@ -99,7 +99,7 @@ def convert_case(job: Job, folder: Path | None) -> Converted:
 
     def convert_image(sequence: str, file: ImageFile, name: str) -> None:
         # One image at a time, so that the next reuses its memory: fresh pages cost half as much as unpacking.
-        if image := aligned(reference if file == central else attempt(_read_image, file, read_frames)):
+        if image := aligned(reference if file == central else attempt(read_image, file, read_frames)):
             prints.update(fingerprints(image))
             if tumour:
                 samples[sequence] = image.scale(image.stored[tumour].copy())
@@ -115,9 +115,9 @@ def convert_case(job: Job, folder: Path | None) -> Converted:
         if (grid := attempt(read_grid, file.path, frames=file.frames))
     }
     central = majority(grids) if grids else None
-    reference = attempt(_read_image, central, read_frames) if central else None
-    brain = aligned(attempt(_read_mask, case.brain_mask, SCHEMES["egd"])) if case.brain_mask else None
-    label = attempt(_read_mask, case.label, job.source_scheme) if case.label else None
+    reference = attempt(read_image, central, read_frames) if central else None
+    brain = aligned(attempt(read_mask, case.brain_mask, SCHEMES["egd"])) if case.brain_mask else None
+    label = attempt(read_mask, case.label, job.source_scheme) if case.label else None
     placed = aligned(label, marks_bright=central in map(case.images.get, ("T2", "FLAIR")))
     tumour = sample_of(placed.box) if placed else None
     for (sequence, file), name in zip(case.images.items(), job.image_names, strict=True):
@@ -137,13 +137,13 @@ def convert_case(job: Job, folder: Path | None) -> Converted:
     return Converted(job, sorted(prints), values, doubt, home.header.binaryblock.hex(), told)
 
 
-def _read_image(file: ImageFile, read_frames: Callable[..., Volume]) -> Volume:
+def read_image(file: ImageFile, read_frames: Callable[..., Volume]) -> Volume:
     if file.frames == 1:
         return _with_exact_zero(read_volume(file.path))
     return _with_exact_zero(read_frames(file.path, frames=file.frames).frame(file.frame))
 
 
-def _read_mask(path: Path, scheme: LabelScheme) -> Volume:
+def read_mask(path: Path, scheme: LabelScheme) -> Volume:
     return as_mask(read_volume(path), scheme)
 
 

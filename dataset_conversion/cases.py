@@ -37,6 +37,12 @@ class Choices:
     bias_corrected: bool = False
     automatic_labels: bool = False
     brain_mask: bool = False
+    to_segment: bool = False
+    """Labels are passed over, a case may lack sequences, and a file needs only its sequence in its name."""
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return self.sequences if self.to_segment else (*self.sequences, LABEL)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from dataset_conversion.listing import Listing, list_files
 from dataset_conversion.parallel import attempt_all
 from dataset_conversion.sources import FORMATS, SOURCES, table
 from dataset_conversion.sources.base import Claim, Source
+from dataset_conversion.sources.plain import plain_claims
 from dataset_conversion.tables import TABLE_SUFFIXES
 
 _ALL_FILES = Choices()
@@ -57,7 +58,7 @@ def find_cases(paths: Sequence[Path], choices: Choices = _ALL_FILES, workers: in
     for case in findings.cases:
         for used in case.paths:
             findings.skipped.pop(used, None)
-        for root in set(roots).intersection(case.paths[0].parents):
+        for root in set(roots).intersection(case.paths[0].parents if case.paths else ()):
             findings.sources_in.setdefault(root.resolve(), set()).add(case.source)
     _require_cases_in([root for root in roots if root not in tables], findings, listing, choices)
     return findings
@@ -71,10 +72,15 @@ def _from_folders(listing: Listing, choices: Choices, findings: Findings) -> dic
     sources = [source(listing, choices) for source in SOURCES if choices.format in (None, *source.formats)]
     candidates: dict[str, _Candidate] = {}
     for scan in listing.scans:
+        claims: list[tuple[Source | None, Claim]]
         claims = [(source, claim) for source in sources for claim in source.claims(scan)]
+        if choices.to_segment and not claims:
+            claims = [(None, claim) for claim in plain_claims(scan)]
         if not claims:
             findings.skipped[scan.path] = _UNKNOWN
         for source, claim in claims:
+            if choices.to_segment and claim.role == LABEL:
+                continue
             candidate = _candidate(candidates, claim.identity, source)
             if claim.role not in (*choices.sequences, LABEL):
                 findings.skipped[scan.path] = "not among the chosen --sequences"
@@ -101,7 +107,7 @@ def _build(candidate: _Candidate, choices: Choices, skipped: dict[Path, str]) ->
         raise InputError(f"The name is used twice: {' and '.join(described)}. Give each case its own name.")
     chosen: dict[str, Claim] = {}
     problems = []
-    for role in (*choices.sequences, LABEL):
+    for role in choices.roles:
         try:
             if claims := [claim for claim in candidate.claims if claim.role == role]:
                 chosen[role] = _choose(claims, skipped)
@@ -110,7 +116,8 @@ def _build(candidate: _Candidate, choices: Choices, skipped: dict[Path, str]) ->
         except InputError as error:
             problems.append(str(error))
     seen = {claim.role for claim in candidate.claims} | set(candidate.declined)
-    if missing := [name for name in choices.sequences if name not in seen]:
+    missing = [name for name in choices.sequences if name not in seen]
+    if missing and not choices.to_segment:
         where = f" beside {candidate.claims[0].file.path}" if candidate.claims else ""
         problems.append(
             f"There is no {' or '.join(missing)} file{where}. Complete the download, or choose --sequences."
@@ -165,8 +172,10 @@ def _require_cases_in(roots: list[Path], findings: Findings, listing: Listing, c
             continue
         example = next((scan.path for scan in listing.scans if root in (scan.path, *scan.path.parents)), None)
         seen = f"its NIfTI files, such as {example}, are not usable" if example else "it holds no NIfTI files"
+        plain = " Or end each name with the sequence, as in t1.nii.gz or case7_flair.nii.gz."
         raise InputError(
             f"No case of {choices.format or 'a known source'} was found in {root}: {seen}. Give an unpacked "
             "download of BraTS, MSD Task01, UCSF-PDGM, UPENN-GBM or EGD with its own file names, or a CSV or "
             "XLSX table with the columns case, patient, T1, T1ce, T2, FLAIR and label."
+            + (plain if choices.to_segment else "")
         )

@@ -84,6 +84,11 @@ def to_lps(grid: Grid) -> Reorientation:
     return Reorientation.nearest_to(np.reshape(grid.direction, (3, 3)).T)
 
 
+def to_ras(grid: Grid) -> Reorientation:
+    """As `to_lps`, for right, anterior, superior: what nnU-Net's reorienting readers give."""
+    return Reorientation.nearest_to(np.reshape(grid.direction, (3, 3)).T * (-1, -1, 1))
+
+
 def bounding_box(voxels: np.ndarray, background: float = 0) -> tuple[slice, ...]:
     """The smallest box around all but the background; it is empty if there is nothing else."""
     filled = voxels != background

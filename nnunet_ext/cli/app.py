@@ -12,6 +12,7 @@ from nnunet_ext.cli.doctor import doctor
 from nnunet_ext.cli.evaluate import evaluate
 from nnunet_ext.cli.plan import plan
 from nnunet_ext.cli.run import ListCommand, run
+from nnunet_ext.cli.segment import segment
 from nnunet_ext.cli.trainers import trainers
 
 app = typer.Typer(
@@ -29,6 +30,7 @@ app.command()(doctor)
 app.command(cls=ListCommand)(run)
 app.command()(evaluate)
 app.command()(compare)
+app.command()(segment)
 
 
 def main() -> None:

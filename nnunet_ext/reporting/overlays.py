@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.image import imsave
 
 from dataset_conversion.geometry import to_lps
-from dataset_conversion.images import read_volume
+from dataset_conversion.images import Volume, read_volume
 
 _COLOURS = ("#2fbf71", "#ff5a4f", "#ffd23f", "#4da3ff", "#d67bff", "#4de1e1", "#ff9f45", "#ffffff")
 _SIDE = 320  # pixels
@@ -40,16 +40,24 @@ def region_colours(regions: Mapping[str, Sequence[int]]) -> dict[str, str]:
 
 
 def draw_overlays(scan: Path, masks: Sequence[Path], regions: Mapping[str, Sequence[int]]) -> list[bytes]:
+    """`overlays_of` the files at these paths."""
+    return overlays_of(read_volume(scan), [read_volume(mask).voxels for mask in masks], regions)
+
+
+def overlays_of(
+    image: Volume, masks: Sequence[np.ndarray], regions: Mapping[str, Sequence[int]]
+) -> list[bytes]:
     """A PNG for each mask, of the axial slice where the first mask is largest.
 
     The front is up and the patient's right is on the left, however the files are stored.
     """
-    image = read_volume(scan)
     turn = to_lps(image.grid)
-    label_maps = [turn.apply(read_volume(mask).voxels) for mask in masks]
+    label_maps = [turn.apply(mask) for mask in masks]
     areas = [np.count_nonzero(labels, axis=(1, 2)) for labels in label_maps]
-    level = int(np.argmax(areas[0] if areas[0].any() else sum(areas)))
-    grey = turn.apply(image.voxels)[level].astype(float)
+    stored = turn.apply(image.stored)
+    filled = areas[0] if areas[0].any() else sum(areas)
+    level = int(np.argmax(filled if np.any(filled) else np.count_nonzero(stored, axis=(1, 2))))
+    grey = image.scale(stored[level]).astype(float)
     view = _square_view(grey != 0, [image.grid.spacing[axis] for axis in turn.axes[1::-1]])
     low, high = np.percentile(grey[view], (0.5, 99.7))
     backdrop = np.clip((grey[view] - low) / ((high - low) or 1), 0, 1)[..., None].repeat(3, axis=2)
