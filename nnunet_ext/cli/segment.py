@@ -8,7 +8,6 @@ from typer import Option
 
 from dataset_conversion.errors import InputError
 from dataset_conversion.labels import SCHEMES
-from dataset_conversion.summary import counted, fault_list
 
 _Scan = Annotated[Path | None, Option(help="One patient's scan, in place of INPUT.", metavar="FILE")]
 
@@ -45,6 +44,7 @@ def segment(
     if source and not source.exists():
         raise InputError(f"{source} does not exist. Give a patient's folder, a download, or a table.")
 
+    from dataset_conversion.summary import counted, fault_list
     from nnunet_ext.inference.segmenter import Segmenter
 
     segmenter = Segmenter(
