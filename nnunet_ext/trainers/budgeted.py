@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
@@ -22,6 +23,7 @@ from nnunet_ext.training import checkpoints, guards
 from nnunet_ext.training.failures import explained
 from nnunet_ext.training.geometry import in_array_order
 from nnunet_ext.training.loop import TrainingLoop
+from nnunet_ext.training.missing_sequences import drop_sequences
 from nnunet_ext.training.plots import OccasionalPlots
 from nnunet_ext.training.recipes import Recipe
 from nnunet_ext.training.record import add_to_record
@@ -139,7 +141,7 @@ class BudgetedTrainer(nnUNetTrainer):
     def train_step(self, batch: dict) -> dict:
         self.optimizer.zero_grad(set_to_none=True)
         batch = {
-            "data": batch["data"].to(self.device, non_blocking=True),
+            "data": self._with_sequences_missing(batch["data"].to(self.device, non_blocking=True)),
             "target": [target.to(self.device, non_blocking=True) for target in batch["target"]],
         }
         with finite_statistics(self.network):
@@ -147,6 +149,13 @@ class BudgetedTrainer(nnUNetTrainer):
             loss = accumulate(self.network, self.loss, parts, self.grad_scaler, self.forward_context)
         apply_gradients(self.optimizer, self.grad_scaler)
         return {"loss": loss}
+
+    def _with_sequences_missing(self, images: torch.Tensor) -> torch.Tensor:
+        probability, seed = self.settings.modality_dropout, self.settings.seed
+        if not probability:
+            return images
+        rng = np.random.default_rng(None if seed is None else [self.progress.steps, self.local_rank, seed])
+        return drop_sequences(images, len(self.dataset_json["channel_names"]), probability, rng)
 
     def configure_rotation_dummyDA_mirroring_and_inital_patch_size(self) -> tuple:
         augmentation = super().configure_rotation_dummyDA_mirroring_and_inital_patch_size()
