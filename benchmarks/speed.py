@@ -85,6 +85,9 @@ def main(
     trainer: Annotated[list[str] | None, typer.Option(help="Time these in place of a contest's own.")] = None,
     patch_size: tuple[int, int, int] = (128, 128, 128),
     batch_size: int = 2,
+    channels: Annotated[int | None, typer.Option(help="Step and forward: use so many channels.")] = None,
+    classes: Annotated[int | None, typer.Option(help="Train so many plain labels, 4 or more.")] = None,
+    checkpointing: bool = False,
     rounds: Annotated[int, typer.Option(help="Turns per contender, in alternating order.")] = 2,
     samples: Annotated[int, typer.Option(help="Timings per turn.")] = 3,
     profile: Annotated[bool, typer.Option(help="Print each contender's costliest operations.")] = False,
@@ -95,7 +98,8 @@ def main(
         for name in only or CONTESTS
     }
     measured = {name: {who: [] for who in contest.trainers} for name, contest in contests.items()}
-    like = Contender(STOCK, dataset, device, patch_size, batch_size)
+    settings = {"checkpointing": checkpointing}
+    like = Contender(STOCK, dataset, device, patch_size, batch_size, channels, classes, settings)
     for name, who, entrant in take_turns(contests, like, rounds):
         for _ in range(samples):
             seconds, memory = entrant.sample()

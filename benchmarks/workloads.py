@@ -27,6 +27,8 @@ class Contender:
     device: str
     patch_size: tuple[int, int, int] = (128, 128, 128)
     batch_size: int = 2
+    channels: int | None = None  # the dataset's first ones
+    classes: int | None = None  # plain labels, in place of the dataset's regions
     settings: dict = field(default_factory=dict)
 
     def build(self) -> nnUNetTrainer:
@@ -42,6 +44,10 @@ class Contender:
         plans["configurations"]["3d_fullres"].update(
             patch_size=list(self.patch_size), batch_size=self.batch_size
         )
+        dataset["channel_names"] = dict(list(dataset["channel_names"].items())[: self.channels])
+        if self.classes:
+            dataset["labels"] = {"background": 0} | {str(n): n for n in range(1, self.classes)}
+            del dataset["regions_class_order"]
         plans.update(continue_training=False, nnunet_ext=self.settings)
         torch.set_num_threads(1 if self.device == "cuda" else os.cpu_count())
         torch.backends.cudnn.benchmark = True
@@ -135,5 +141,6 @@ def _trainer_and_batch(contender: Contender) -> tuple[nnUNetTrainer, dict]:
     os.environ["nnUNet_n_proc_DA"] = "0"
     trainer = contender.build()
     batch = next(trainer.get_dataloaders()[0])
+    images = batch["data"][:, : contender.channels].to(trainer.device).contiguous()
     targets = [target.to(trainer.device) for target in batch["target"]]
-    return trainer, {"data": batch["data"].to(trainer.device), "target": targets}
+    return trainer, {"data": images, "target": targets}
