@@ -21,6 +21,7 @@ from dataset_conversion.tables import TABLE_SUFFIXES
 
 _ALL_FILES = Choices()
 _UNKNOWN = "not a sequence or tumour label of a known source"
+_UNREAD = "a sequence that the model does not read"
 
 
 @dataclass
@@ -83,7 +84,9 @@ def _from_folders(listing: Listing, choices: Choices, findings: Findings) -> dic
                 continue
             candidate = _candidate(candidates, claim.identity, source)
             if claim.role not in (*choices.sequences, LABEL):
-                findings.skipped[scan.path] = "not among the chosen --sequences"
+                findings.skipped[scan.path] = (
+                    _UNREAD if choices.to_segment else "not among the chosen --sequences"
+                )
             elif claim.declined:
                 findings.skipped[scan.path] = candidate.declined[claim.role] = claim.declined
             else:

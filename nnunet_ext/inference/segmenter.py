@@ -1,5 +1,6 @@
 """Load models once, and segment many patients."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from dataset_conversion.cases import Case, Choices
 from dataset_conversion.discovery import find_cases
 from dataset_conversion.errors import InputError
 from dataset_conversion.labels import scheme_named
+from dataset_conversion.summary import counted
 from nnunet_ext.comparison.cache import fingerprint
 from nnunet_ext.inference.ensemble import Ensemble, Vote
 from nnunet_ext.inference.model import Model, Prepared
@@ -105,6 +107,9 @@ class Segmenter:
             )
             findings = find_cases([Path(source)], choices)
             cases, outcome.faults = findings.cases, findings.faults
+            for reason, count in Counter(findings.skipped.values()).items():
+                example = next(path for path, why in findings.skipped.items() if why == reason)
+                log(f"Passed over {counted(count, 'path')}, such as {example}: {reason}")
             if not cases and not outcome.faults:
                 raise InputError(f"{source} holds labels, and no scans. Give the folder with the images.")
         folder, pending = OutputFolder(Path(output)), []

@@ -60,7 +60,10 @@ def test_names_tell_the_sequences(tmp_path, segmenter):
     segmenter.segment(brats2021(tmp_path / "known", [0]), tmp_path / "out")
     patient(tmp_path / "in/Zoë K", ["t1", "T1_post", "T2", "T2_FLAIR"])
     patient(tmp_path / "in/anat", ["sub-1_T1w", "sub-1_ce-gad_T1w", "sub-1_T2w", "sub-1_FLAIR"])
-    segmenter.segment(tmp_path / "in", tmp_path / "out")
+    patient(tmp_path / "in/unclear", "abcd")
+    told = []
+    segmenter.segment(tmp_path / "in", tmp_path / "out", log=told.append)
+    assert told[0].startswith(f"Passed over 4 paths, such as {tmp_path}/in/unclear/a.nii.gz")
     files = patient(tmp_path / "files", "dcba")
     save(files["T1"], reoriented(image(CASE), "ASR"))
     segmenter.segment(dict(reversed(files.items())), tmp_path / "out", name="=1+1")
