@@ -5,6 +5,7 @@ unshare --map-root-user --mount python -m benchmarks.faults disk
 """
 
 import hashlib
+import math
 import random
 import re
 import shutil
@@ -27,6 +28,8 @@ from nnunet_ext.training.checkpoints import BEST, FINAL, read_progress
 _UNET, _TACA = "BaselineUNetTrainer", "TacaRNetTrainer"
 _CONVERT = "nnunet-ext convert download -d 2"
 _RUN = f"nnunet-ext run 1 --trainers {_UNET} --folds 0 -p short"
+_DONE = re.compile(r"^(Wrote|Report:) ", re.MULTILINE)
+_RESULTS = (".gz", ".png", ".csv")
 
 Counts = Counter[str]
 
@@ -68,7 +71,7 @@ def convert(site: Site, kills: int, chance: random.Random) -> Counts:
         for folder in site.raw.glob("Dataset002*"):
             shutil.rmtree(folder)
 
-    return _kill_and_repeat(site, f"{_CONVERT} --overwrite", result, reset, kills, chance)
+    return _kill_and_repeat(site, f"{_CONVERT} --overwrite", result, reset, kills, chance, reach=1.5)
 
 
 def run(site: Site, kills: int, chance: random.Random) -> Counts:
@@ -84,6 +87,17 @@ def run(site: Site, kills: int, chance: random.Random) -> Counts:
                 shutil.rmtree(folder)
 
     return _kill_and_repeat(site, _RUN, result, reset, kills, chance, reach=0.5)
+
+
+def segment(site: Site, kills: int, chance: random.Random) -> Counts:
+    site.run(f"{_training(_TACA, 'short')} --c")
+    masks, model = site.root / "masks", site.fold(_TACA, "short").parent.relative_to(site.root)
+
+    def result() -> object:
+        return {path: content for path, content in _contents(masks).items() if path.suffix in _RESULTS}
+
+    command = f"nnunet-ext segment download -m {model} -o {masks.name}"
+    return _kill_and_repeat(site, command, result, lambda: empty(masks), kills, chance, reach=0.3)
 
 
 def disk(site: Site, kills: int, chance: random.Random) -> Counts:
@@ -126,25 +140,26 @@ def _kill_and_repeat(
     reset: Callable[[], None],
     kills: int,
     chance: random.Random,
-    reach: float = 1.2,
+    reach: float,
 ) -> Counts:
-    """Kill after the first line of output, within `reach` of the time that the rest takes undisturbed."""
+    """Kill between the first line of output and the last, within `reach` of the undisturbed time for that."""
 
-    def started() -> tuple[Victim, float]:
+    def work_until(seconds: float) -> tuple[Victim, float]:
         victim = site.start(command)
-        victim.wait_until(lambda: victim.output)
-        return victim, time.monotonic()
+        victim.wait_until(lambda: victim.output, poll=0.001)
+        start = time.monotonic()
+        victim.wait_until(lambda: time.monotonic() - start > seconds or _DONE.search(victim.output), 0.002)
+        return victim, time.monotonic() - start
 
     reset()
-    victim, start = started()
+    victim, seconds = work_until(math.inf)
     victim.finish()
-    seconds, expected = time.monotonic() - start, result()
+    expected = result()
     reset()
-    counts: Counts = Counter()
+    counts: Counts = Counter(faults=0)
     while True:
-        victim, start = started()
-        moment = start + chance.uniform(0, reach * seconds)
-        if counts["faults"] < kills and victim.wait_until(lambda moment=moment: time.monotonic() > moment):
+        victim, _ = work_until(chance.uniform(0, reach * seconds) if counts["faults"] < kills else math.inf)
+        if victim.process.poll() is None and not _DONE.search(victim.output):
             victim.kill(children=bool(counts["faults"] % 2))
             counts["faults"] += 1
             last = victim.output.strip().splitlines()[-1]
@@ -210,7 +225,7 @@ def _require_full(victim: Victim) -> None:
     typer.echo(last, err=True)
 
 
-TRIALS = {trial.__name__: trial for trial in (train, convert, run, disk)}
+TRIALS = {trial.__name__: trial for trial in (train, convert, run, segment, disk)}
 
 
 def main(

@@ -1,5 +1,6 @@
 """The list of commands. Each imports its heavy libraries when it runs, so that `--help` is quick."""
 
+import errno
 import sys
 
 import typer
@@ -37,4 +38,5 @@ def main() -> None:
     try:
         app()
     except (InputError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        sys.exit(f"Error: {error}" + (". Free some space, and repeat the command." if full else ""))
