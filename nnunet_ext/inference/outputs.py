@@ -16,6 +16,7 @@ from dataset_conversion.errors import InputError
 from dataset_conversion.images import Volume, relabel, write_volume
 from dataset_conversion.tables import write_csv
 from nnunet_ext.evaluation.metrics import volume_ml
+from nnunet_ext.evaluation.voxels import select
 from nnunet_ext.inference.scans import Scans
 from nnunet_ext.reporting.overlays import overlays_of
 
@@ -68,9 +69,8 @@ class OutputFolder:
     def write(self, case: str, stamp: str, result: Segmentation, facts: Mapping[str, str]) -> None:
         """Add or replace a case. `facts` are further columns for the table."""
         spacing = result.scans.reference.grid.spacing
-        labels = result.mask[result.mask != 0]
         volumes = {
-            f"{region}_ml": round(volume_ml(np.isin(labels, values)[None, None], spacing), 3)
+            f"{region}_ml": round(volume_ml(select(result.mask, values), spacing), 3)
             for region, values in result.regions.items()
         }
         before = self._record(case)

@@ -18,7 +18,7 @@ from nnunet_ext.inference.segmenter import Segmenter
 from nnunet_ext.inference.skull import sign_of_skull
 from tests.conversion import downloads
 from tests.conversion.downloads import LPS, brats2021, image, load, reoriented, save, snapshot
-from tests.inference.models import CHANNELS, edit_json, write_model
+from tests.inference.models import CHANNELS, edit_checkpoint, edit_json, write_model
 
 CASE, NEXT = "BraTS2021_00000", "BraTS2021_00001"
 
@@ -54,6 +54,20 @@ def test_every_layout_is_found_and_its_labels_are_ignored(tmp_path, segmenter):
     assert set(outcome.volumes["case"]) == {
         *(CASE, "BraTS-GLI-00007-000", "UCSF-PDGM-0004", "UPENN-GBM-00003_11", "EGD-0001", "BRATS_001")
     }
+
+
+def test_a_patient_without_a_tumour_gets_an_empty_mask(tmp_path):
+    def find_nothing(checkpoint):
+        for key, value in checkpoint["network_weights"].items():
+            if "seg_layers" in key and "bias" in key:
+                value.fill_(-1000)
+
+    model = write_model(tmp_path / "model")
+    edit_checkpoint(model, find_nothing)
+    outcome = Segmenter(model, device="cpu").segment(patient(tmp_path / "in"), tmp_path / "out", name="well")
+    assert not outcome.faults
+    assert not load(tmp_path / "out/well.nii.gz").any()
+    assert outcome.volumes.loc[0, ["WT_ml", "TC_ml", "ET_ml"]].tolist() == [0, 0, 0]
 
 
 def test_names_tell_the_sequences(tmp_path, segmenter):
