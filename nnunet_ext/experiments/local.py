@@ -76,7 +76,7 @@ def visible_gpus() -> list[str]:
     """Each usable GPU, as CUDA_VISIBLE_DEVICES names it."""
     import torch
 
-    count = torch.cuda.device_count()
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0  # not with too old a driver
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [name.strip() for name in named.split(",")][:count] if named else list(map(str, range(count)))
 

@@ -69,13 +69,15 @@ class Model:
             self.labels = Labels.of(self._dataset, self.label_manager.has_regions)
             self.allows_missing = Settings.from_plans(plans).modality_dropout > 0
             self.expects_no_skull = trained_without_skull(plans)
-        except (InputError, torch.OutOfMemoryError):
+        except InputError:
             raise
         except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(
                 f"The JSON files and checkpoints in {folder} are damaged or do not belong together "
                 f"({type(error).__name__}: {str(error)[:200]}). Copy the whole folder again."
             ) from None
+        for tiler in self.tilers:
+            tiler.network.to(device)
 
     @property
     def name(self) -> str:
@@ -106,7 +108,7 @@ class Model:
         elif isinstance(network, SegmentationNetwork) and not issubclass(trainer, UNETRTrainer):
             multiple = network.stride
         return Tiler(
-            network.to(device).eval(),
+            network.eval(),
             patch,
             multiple,
             outputs,

@@ -201,7 +201,7 @@ def _noting_faults(case: Case, outcome: Outcome) -> Iterator[None]:
 
 
 def _device(name: str | None) -> torch.device:
-    gpus = torch.cuda.device_count()
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     known = ["cpu", *["cuda"][:gpus], *(f"cuda:{index}" for index in range(gpus))]
     if name is not None and name not in known:
         raise InputError(f"--device {name} is not on this machine. Choose from: {', '.join(known)}.")

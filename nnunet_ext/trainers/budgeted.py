@@ -20,6 +20,7 @@ from dataset_conversion.errors import InputError
 from nnunet_ext import __version__
 from nnunet_ext.files import write_bytes
 from nnunet_ext.training import checkpoints, guards
+from nnunet_ext.training.compilation import reason_not_to_compile
 from nnunet_ext.training.failures import explained
 from nnunet_ext.training.geometry import in_array_order
 from nnunet_ext.training.loop import TrainingLoop
@@ -112,6 +113,16 @@ class BudgetedTrainer(nnUNetTrainer):
         with explained():
             super().initialize()
 
+    def _do_i_compile(self) -> bool:
+        if not super()._do_i_compile():
+            return False
+        if reason := reason_not_to_compile(self.network, self._ranks()):
+            self.print_to_log_file(f"Not compiling: {reason}.")
+        return not reason
+
+    def _ranks(self) -> int:
+        return distributed.get_world_size() if self.is_ddp else 1
+
     def bare_network(self) -> Any:
         """The network inside DDP's and torch.compile's wrappers."""
         network = self.network.module if self.is_ddp else self.network
@@ -135,8 +146,7 @@ class BudgetedTrainer(nnUNetTrainer):
             return 1
         per_pass = max(2, _VOXELS_PER_PASS // math.prod(self.configuration_manager.patch_size))
         # The same number on every rank, even where their shares differ: batch norm synchronises each pass.
-        ranks = distributed.get_world_size() if self.is_ddp else 1
-        return math.ceil(self.configuration_manager.batch_size / (ranks * per_pass))
+        return math.ceil(self.configuration_manager.batch_size / (self._ranks() * per_pass))
 
     def train_step(self, batch: dict) -> dict:
         self.optimizer.zero_grad(set_to_none=True)

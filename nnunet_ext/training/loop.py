@@ -34,6 +34,8 @@ class TrainingLoop:
         self._stop = StopRequest()
         self._warmed_up = False
         self._lost_steps = 0
+        # The ranks talk on the host, since an exchange through the GPUs would wait for their queues.
+        self._hosts = distributed.new_group(backend="gloo") if trainer.is_ddp else None
 
     def run(self) -> None:
         """Train until the budget is spent. On a signal, save and end the process."""
@@ -130,6 +132,6 @@ class TrainingLoop:
         """Each value's largest over the ranks."""
         if not self.trainer.is_ddp:
             return list(values)
-        shared = torch.tensor(values, dtype=torch.float64, device=self.trainer.device)
-        distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+        shared = torch.tensor(values, dtype=torch.float64)
+        distributed.all_reduce(shared, distributed.ReduceOp.MAX, self._hosts)
         return shared.tolist()

@@ -1,6 +1,9 @@
 """What every trainer's network owes nnU-Net."""
 
 import copy
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -105,11 +108,20 @@ def test_precision_follows_the_hardware(monkeypatch):
     assert chosen("cuda") == ["float16", "float16", "float16", "float32"]
 
 
+def test_a_processor_without_bf16_computes_in_fp32():
+    script = "from nnunet_ext.networks.precision import *; print(compute_dtype('auto', torch.device('cpu')))"
+    limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=limited).strip() == b"torch.float32"
+
+
 @pytest.mark.parametrize("name", [*PAPERS, "FastUNetTrainer"])
 def test_compiles_as_one_graph_with_the_same_result(name):
-    network, image = build_network(name, precision="fp32", deep=True), torch.randn(2, 4, 32, 32, 64)
-    found = torch.compile(network, fullgraph=True, backend="eager", dynamic=False)(image)
-    assert relative_error(found[0], network(image)[0]) < 1e-4
+    network = build_network(name, precision="fp32", deep=True, checkpointing=True)
+    image = torch.randn(2, 4, 32, 32, 64)
+    compiled = torch.compile(network, fullgraph=True, backend="aot_eager", dynamic=False)
+    found, expected = (torch.cat([o.flatten() for o in run(image)]) for run in (compiled, network))
+    assert relative_error(found, expected) < 1e-4
+    assert relative_error(gradient(network, found), gradient(network, expected)) < 0.01
 
 
 @pytest.mark.parametrize("residual", [False, True])

@@ -139,6 +139,9 @@ def test_an_interrupted_trainer_saves_and_a_second_run_keeps_off_it(lab, capsys,
 def test_one_job_on_each_free_gpu(lab, monkeypatch, free, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5, 6")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)  # as with too old a driver
+    assert "-device cpu" in lab.run(f"7 --trainers {A} --dry-run")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("nnunet_ext.experiments.local.free_share", free.__getitem__)
     lab.prepare()
     lab.order(f"{A}.0", "linger")

@@ -27,6 +27,7 @@ DEFAULTS_AND_CHOICES = {
     "widths": ([16, 32, 64, 128, 256], [4, 8, 8, 16, 16]),
     "swin_width": (48, 12),
     "checkpointing": (False, True),
+    "modality_dropout": (0, 0.2),
 }
 
 

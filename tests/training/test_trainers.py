@@ -10,7 +10,7 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from torch import distributed
 
 from nnunet_ext.trainers import TRAINERS, budgeted
-from nnunet_ext.training import loop
+from nnunet_ext.training import compilation, loop
 from nnunet_ext.training.intensity import NNUNET_INTENSITY, scale_by_a_tenth, shift_by_a_tenth
 from nnunet_ext.training.schedule import Budget, Progress
 from tests.networks.tools import DEVICES, relative_error, remove_kinks
@@ -282,6 +282,21 @@ def test_mistakes_end_with_the_remedy(monkeypatch):
         make_trainer("TacaRNetTrainer", device="cuda")
 
 
+def test_compiling_is_skipped_where_it_would_fail_or_fall_apart(monkeypatch):
+    taca, ecat = ready("TacaRNetTrainer"), ready("ECATBraTSTrainer")
+    monkeypatch.setattr(nnUNetTrainer, "_do_i_compile", lambda self: True)
+    monkeypatch.setattr(compilation, "has_triton", lambda: True)
+    monkeypatch.setenv("CC", "cc")
+    assert ecat._do_i_compile()
+    monkeypatch.setattr(budgeted.BudgetedTrainer, "_ranks", lambda self: 2)
+    assert taca._do_i_compile()
+    assert not ecat._do_i_compile()
+    monkeypatch.delenv("CC")
+    monkeypatch.setenv("PATH", "")
+    assert not taca._do_i_compile()
+    assert "no C compiler" in Path(taca.log_file).read_text()
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     ("name", "precision", "ddp", "compiled"),
@@ -291,6 +306,7 @@ def test_mistakes_end_with_the_remedy(monkeypatch):
         ("ECATBraTSTrainer", "auto", True, "t"),
         ("ECATBraTSTrainer", "fp16", False, "f"),
         ("FastUNetTrainer", "auto", True, "f"),
+        ("FastUNetTrainer", "auto", False, "t"),
     ],
 )
 def test_learns_on_cuda(name, precision, ddp, compiled, monkeypatch, request):

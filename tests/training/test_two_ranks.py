@@ -1,11 +1,14 @@
 """nnU-Net allows DDP on CUDA only, so two CPU processes can show the step but not the whole trainer."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import distributed, multiprocessing
 from torch.nn.parallel import DistributedDataParallel
 
 from nnunet_ext.networks.taca_rnet import TacaRNet
+from nnunet_ext.training.loop import TrainingLoop
 from nnunet_ext.training.losses import DiceLoss
 from nnunet_ext.training.step import accumulate, split_batch
 from tests.networks.tools import remove_kinks
@@ -30,6 +33,7 @@ def save_gradient(rank, folder):
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     torch.save(gradient(pytest.MonkeyPatch(), rank), folder / f"{rank}.pt")
+    assert TrainingLoop(SimpleNamespace(is_ddp=True))._largest(rank + 0.5, -rank) == [1.5, 0]
     distributed.destroy_process_group()
 
 
