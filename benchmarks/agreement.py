@@ -3,7 +3,7 @@
     python -m benchmarks.agreement $nnUNet_results/Dataset501_BraTS2018/TacaRNetTrainer__ten__3d_fullres
 
 nnU-Net's predictor segments a fold's validation cases with the network as it is, and with the same weights in
-torch's own layers, default layout and fp32.
+torch's own convolutions and norms, the default layout and fp32.
 """
 
 import copy

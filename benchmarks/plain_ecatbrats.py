@@ -54,7 +54,7 @@ class PlainECATBraTSTrainer(nnUNetTrainer):
         return PlainECATBraTS(inputs, outputs)
 
     def _build_loss(self):
-        dice = DiceLoss(sigmoid=True)
+        dice = torch.compile(DiceLoss(sigmoid=True), disable=not self._do_i_compile())
         return lambda logits, targets: dice(logits, targets[0].float())
 
     def configure_optimizers(self):

@@ -12,7 +12,7 @@ from concurrent.futures import wait
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 import typer
@@ -32,6 +32,9 @@ CONTESTS = {
     "batches": Contest(workloads.batches, (STOCK, TACA), calls=(30, 30), clock=time.process_time),
     "epoch": Contest(workloads.epoch, (STOCK, TACA), calls=(5, 250)),
     "predict": Contest(partial(workloads.prediction, mirroring=False), (STOCK, TACA), **_WHOLE_PROCESS),
+    "predict-five-folds": Contest(
+        partial(workloads.prediction, mirroring=True, folds=5), (STOCK, TACA), **_WHOLE_PROCESS
+    ),
     "predict-mirrored": Contest(
         partial(workloads.prediction, mirroring=True), (STOCK, TACA), **_WHOLE_PROCESS
     ),
@@ -43,23 +46,20 @@ def take_turns(
 ) -> Iterator[tuple[str, str, Entrant]]:
     """Each contest's trainers, warmed up and in alternating order, while no other process works.
 
-    A processor's memory holds one contender at a time. On a GPU all compile at once and then stay.
+    A processor's memory holds one contender at a time. On a GPU, a contest's all compile at once and stay.
     """
-
-    def enter(name: str, trainer: str) -> Entrant:
-        return Entrant(contests[name], replace(like, trainer=trainer, **contests[name].changes))
-
     stay = like.device == "cuda"
-    entrants = {(name, t): enter(name, t) for name, c in contests.items() for t in c.trainers if stay}
-    wait(entrant.ready for entrant in entrants.values())
     for name, contest in contests.items():
+        contenders = {who: replace(like, trainer=who, **contest.changes) for who in contest.trainers}
+        entrants = {who: Entrant(contest, contender) for who, contender in contenders.items() if stay}
+        wait(entrant.ready for entrant in entrants.values())
         order = alternating(contest.trainers, rounds)
-        for turn, trainer in enumerate(order):
-            entrant = entrants[name, trainer] if stay else enter(name, trainer)
-            if not (stay and trainer in order[:turn]):
+        for turn, who in enumerate(order):
+            entrant = entrants[who] if stay else Entrant(contest, contenders[who])
+            if not (stay and who in order[:turn]):
                 entrant.warm_up()
-            yield name, trainer, entrant
-            if not (stay and trainer in order[turn + 1 :]):
+            yield name, who, entrant
+            if not (stay and who in order[turn + 1 :]):
                 entrant.close()
 
 
@@ -80,7 +80,7 @@ def summarise(name: str, measured: dict[str, list[tuple[float, float]]]) -> list
 
 def main(
     dataset: Annotated[str, typer.Argument(help="A preprocessed BraTS dataset, planned at 128 cubed.")],
-    device: str = "cuda" if torch.cuda.is_available() else "cpu",
+    device: Literal["cpu", "cuda"] = "cuda" if torch.cuda.is_available() else "cpu",
     only: Annotated[list[str] | None, typer.Option(help=", ".join(CONTESTS))] = None,
     trainer: Annotated[list[str] | None, typer.Option(help="Time these in place of a contest's own.")] = None,
     patch_size: tuple[int, int, int] = (128, 128, 128),

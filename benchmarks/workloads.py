@@ -36,7 +36,7 @@ class Contender:
         if self.trainer == "PlainECATBraTSTrainer":
             from benchmarks.plain_ecatbrats import PlainECATBraTSTrainer as trainer_class
         else:
-            trainer_class = TRAINERS.get(self.trainer, nnUNetTrainer)
+            trainer_class = (TRAINERS | {"nnUNetTrainer": nnUNetTrainer})[self.trainer]
         folder = dataset_folder("nnUNet_preprocessed", self.dataset)
         plans, dataset = (
             json.loads((folder / f"{name}.json").read_bytes()) for name in ("nnUNetPlans", "dataset")
@@ -112,18 +112,28 @@ def epoch(contender: Contender) -> Work:
     return stock_epoch
 
 
-def prediction(contender: Contender, *, mirroring: bool) -> Work:
-    """The whole `nnUNetv2_predict` process for one case and fold. Untrained weights take as long as any."""
+def prediction(contender: Contender, *, mirroring: bool, folds: int = 1) -> Work:
+    """The whole `nnUNetv2_predict` process for one case. Untrained weights take as long as any."""
     trainer = contender.build()
     trainer.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
     trainer.save_checkpoint(f"{trainer.output_folder}/checkpoint_final.pth")
     for name, content in (("plans", trainer.plans_manager.plans), ("dataset", trainer.dataset_json)):
         Path(trainer.output_folder_base, f"{name}.json").write_text(json.dumps(content))
+    for fold in range(1, folds):
+        Path(trainer.output_folder_base, f"fold_{fold}").symlink_to(trainer.output_folder)
     folder = Path(tempfile.mkdtemp(dir=trainer.output_folder))
     images = sorted((dataset_folder("nnUNet_raw", contender.dataset) / "imagesTr").iterdir())
     for image in images[: trainer.num_input_channels]:
         (folder / image.name).symlink_to(image)
-    command = [program("nnUNetv2_predict"), "-d", contender.dataset, "-c", "3d_fullres", "-f", "0"]
+    command = [
+        program("nnUNetv2_predict"),
+        "-d",
+        contender.dataset,
+        "-c",
+        "3d_fullres",
+        "-f",
+        *map(str, range(folds)),
+    ]
     command += ["-tr", contender.trainer, "-device", contender.device, "-i", folder, "-o", folder / "masks"]
     command += [] if mirroring else ["--disable_tta"]
     return _repeated(lambda: subprocess.run(command, check=True, capture_output=True))
