@@ -4,7 +4,7 @@ import math
 import time
 import traceback
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -35,7 +35,7 @@ class TrainingLoop:
         self._warmed_up = False
         self._lost_steps = 0
         # The ranks talk on the host, since an exchange through the GPUs would wait for their queues.
-        self._hosts = distributed.new_group(backend="gloo") if trainer.is_ddp else None
+        self._hosts: Any = distributed.new_group(backend="gloo") if trainer.is_ddp else None
 
     def run(self) -> None:
         """Train until the budget is spent. On a signal, save and end the process."""
