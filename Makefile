@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/nnunet-ext demo demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from nnunet_ext.networks.precision import computing_in
 
-_VOXELS_PER_SUM = 2**15
+_VOXELS_PER_SUM = 2**14  # each thread has a sum of its own
 
 
 class GroupNorm(nn.GroupNorm):
@@ -88,7 +88,7 @@ class _CpuGroupNorm(torch.autograd.Function):
 def _channel_means(a: Tensor, b: Tensor, centre: Tensor) -> Tensor:
     """The means of `a * (b - centre)` and of `a` over the voxels, as (2, batch, channels) in fp32."""
     ones, wanted = torch.ones(a.shape[1]), [False, True, True]
-    slices = max(1, _VOXELS_PER_SUM // a[0, 0, 0].numel())
+    slices = max(1, _VOXELS_PER_SUM * torch.get_num_threads() // a[0, 0, 0].numel())
     sums = [
         total
         for n in range(len(a))

@@ -18,7 +18,6 @@ from nnunet_ext.programs import program
 TACA, ECAT, UNET = "TacaRNetTrainer", "ECATBraTSTrainer", "BaselineUNetTrainer"
 DATASET, SIZE, STEPS = "Dataset007_BraTS2021", (32, 40, 36), 120
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-PLANS = {TACA: "quick", UNET: "quick", ECAT: "brief"}
 
 
 class Study:
@@ -51,9 +50,7 @@ class Study:
         return output
 
     def fold(self, trainer, number=0):
-        return (
-            self.root / "nnUNet_results" / DATASET / f"{trainer}__{PLANS[trainer]}__3d_fullres/fold_{number}"
-        )
+        return self.root / "nnUNet_results" / DATASET / f"{trainer}__quick__3d_fullres/fold_{number}"
 
     def whole_tumour_dice(self, trainer, number=0):
         summary = json.loads((self.fold(trainer, number) / "validation/summary.json").read_text())
@@ -68,12 +65,12 @@ class Study:
 
 
 def train(trainer, fold=0):
-    return f"nnUNetv2_train 7 3d_fullres {fold} -tr {trainer} -p {PLANS[trainer]} -device {DEVICE}"
+    return f"nnUNetv2_train 7 3d_fullres {fold} -tr {trainer} -p quick -device {DEVICE}"
 
 
 def predict(trainer, output, folds):
     return (
-        f"nnUNetv2_predict -d 7 -c 3d_fullres -tr {trainer} -p {PLANS[trainer]} -f {folds} "
+        f"nnUNetv2_predict -d 7 -c 3d_fullres -tr {trainer} -p quick -f {folds} "
         f"-i new_cases -o {output} -device {DEVICE} -npp 0 -nps 0 --save_probabilities"
     )
 
@@ -96,7 +93,6 @@ def study(tmp_path_factory):
     unet = plans["configurations"]["3d_fullres"]["architecture"]["arch_kwargs"]
     unet["features_per_stage"] = [width // 4 for width in unet["features_per_stage"]]
     quick.write_text(json.dumps(plans))
-    study.run("nnunet-ext plan 7 --from quick --name brief --iterations 20 --learning-rate 0.005")
     unseen = write_phantoms(study.root / "unseen", 1, size=SIZE, first=100) / "BraTS2021_00100"
     (study.root / "new_cases").mkdir()
     for channel, token in enumerate(("t1", "t1ce", "t2", "flair")):
@@ -132,7 +128,7 @@ def predicted(five_folds):
     """E-CATBraTS predicts from a zip that was installed into an empty results folder."""
     study, elsewhere = five_folds, {"nnUNet_results": str(five_folds.root / "elsewhere")}
     study.run(predict(TACA, "taca", "0 1 2 3 4"))
-    study.run(f"nnUNetv2_export_model_to_zip -d 7 -o model.zip -c 3d_fullres -tr {ECAT} -p brief -f 0")
+    study.run(f"nnUNetv2_export_model_to_zip -d 7 -o model.zip -c 3d_fullres -tr {ECAT} -p quick -f 0")
     study.run("nnUNetv2_install_pretrained_model_from_zip model.zip", **elsewhere)
     study.run(predict(ECAT, "ecat", "0"), **elsewhere)
     return study
@@ -176,7 +172,7 @@ def test_a_new_case_is_predicted_alike_in_any_orientation(predicted, folder):
 def test_selection_ensembling_and_postprocessing(predicted):
     study = predicted
     study.run(
-        f"nnUNetv2_find_best_configuration 7 -c 3d_fullres -p quick brief -tr {TACA} {ECAT} {UNET} -f 0 -np 1"
+        f"nnUNetv2_find_best_configuration 7 -c 3d_fullres -p quick -tr {TACA} {ECAT} {UNET} -f 0 -np 1"
     )
     selection = json.loads(
         (study.root / "nnUNet_results" / DATASET / "inference_information.json").read_text()
@@ -195,7 +191,7 @@ def test_selection_ensembling_and_postprocessing(predicted):
 
 def test_run_finds_the_work_done_and_compares(trained):
     before = (trained.fold(TACA) / "checkpoint_final.pth").stat().st_mtime_ns
-    output = trained.run(f"nnunet-ext run 7 --trainers {UNET} {TACA} --folds 0 -p quick -o report")
+    output = trained.run(f"nnunet-ext run 7 --trainers {UNET} {TACA} {ECAT} --folds 0 -p quick -o report")
     assert (trained.fold(TACA) / "checkpoint_final.pth").stat().st_mtime_ns == before
     assert "Report:" in output
     assert "ECATBraTS" in (trained.root / "report/summary.md").read_text()
