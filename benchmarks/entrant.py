@@ -5,6 +5,7 @@ import os
 import resource
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -50,6 +51,7 @@ class Entrant:
         return self._process.submit(_call, _Stage.profile).result()
 
     def close(self) -> None:
+        self._process.submit(_call, _Stage.expect_the_end).result()
         for worker in psutil.Process(self.ready.result()).children(recursive=True):
             worker.kill()
         self._process.shutdown()
@@ -87,6 +89,9 @@ class _Stage:
             return seconds, torch.cuda.max_memory_reserved() / 1e9
         whose = resource.RUSAGE_CHILDREN if self.contest.in_child else resource.RUSAGE_SELF
         return seconds, resource.getrusage(whose).ru_maxrss * 1024 / 1e9
+
+    def expect_the_end(self) -> None:
+        threading.excepthook = lambda _: None  # nnU-Net's loader reports the end of its workers as a crash
 
     def profile(self) -> str:
         with profile(record_shapes=True) as recording:
