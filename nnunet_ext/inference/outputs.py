@@ -17,6 +17,7 @@ from dataset_conversion.images import Volume, relabel, write_volume
 from dataset_conversion.tables import write_csv
 from nnunet_ext.evaluation.metrics import volume_ml
 from nnunet_ext.evaluation.voxels import select
+from nnunet_ext.files import write_json
 from nnunet_ext.inference.scans import Scans
 from nnunet_ext.reporting.overlays import overlays_of
 
@@ -116,9 +117,7 @@ class OutputFolder:
             return {}
 
     def _save(self, case: str, record: Mapping[str, Any]) -> None:
-        draft = self.folder / _RECORDS / f"{case}.partial"
-        draft.write_text(json.dumps(record))
-        draft.replace(draft.with_suffix(".json"))
+        write_json(self.folder / _RECORDS / f"{case}.json", record)
 
 
 def _files(case: str, result: Segmentation) -> Iterator[tuple[str, Volume | bytes]]:
