@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from dataset_conversion.errors import InputError
+from nnunet_ext.devices import gpu_count
 from nnunet_ext.experiments.board import Board
 from nnunet_ext.experiments.jobs import Job, Training
 from nnunet_ext.experiments.process import Attempt, stop
@@ -74,10 +75,7 @@ class ThisMachine:
 
 def visible_gpus() -> list[str]:
     """Each usable GPU, as CUDA_VISIBLE_DEVICES names it."""
-    import torch
-
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0  # not with too old a driver
-    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count, named = gpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return [name.strip() for name in named.split(",")][:count] if named else list(map(str, range(count)))
 
 

@@ -18,6 +18,7 @@ from dataset_conversion.errors import InputError
 from dataset_conversion.labels import scheme_named
 from dataset_conversion.summary import counted
 from nnunet_ext.comparison.cache import fingerprint
+from nnunet_ext.devices import gpu_count
 from nnunet_ext.inference.ensemble import Ensemble, Vote
 from nnunet_ext.inference.model import Model, Prepared
 from nnunet_ext.inference.outputs import OutputFolder, Segmentation
@@ -201,7 +202,7 @@ def _noting_faults(case: Case, outcome: Outcome) -> Iterator[None]:
 
 
 def _device(name: str | None) -> torch.device:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = gpu_count()
     known = ["cpu", *["cuda"][:gpus], *(f"cuda:{index}" for index in range(gpus))]
     if name is not None and name not in known:
         raise InputError(f"--device {name} is not on this machine. Choose from: {', '.join(known)}.")
