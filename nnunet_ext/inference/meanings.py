@@ -1,6 +1,7 @@
 """What a model's inputs and outputs are, from the names in its dataset.json."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,7 +51,7 @@ class Labels:
     """A model's labels.
 
     Attributes:
-        outputs: The values that each of the network's outputs stands for, by its name in dataset.json.
+        outputs: The mask's values for each of the network's outputs, by its name in dataset.json.
         scheme: The tissue behind each value, if the names tell.
     """
 
@@ -58,13 +59,15 @@ class Labels:
     scheme: LabelScheme | None
 
     @classmethod
-    def of(cls, dataset: Mapping[str, Any], has_regions: bool) -> "Labels":
+    def of(cls, dataset: Mapping[str, Any], has_regions: bool, path: Path) -> "Labels":
         entries = {
             name: tuple(int(value) for value in np.atleast_1d(values))
             for name, values in dataset["labels"].items()
             if name != "ignore"
         }
         foreground = {name: values for name, values in entries.items() if any(values)}
+        if has_regions:
+            foreground = _as_painted(foreground, dataset["regions_class_order"], path)
         outputs = foreground if has_regions else dict(sorted(entries.items(), key=lambda entry: entry[1]))
         with suppress(InputError):
             return cls(outputs, scheme_of_dataset(dataset))
@@ -98,6 +101,23 @@ class Labels:
         return numbers
 
 
+def _as_painted(
+    regions: Mapping[str, tuple[int, ...]], order: Sequence[int], path: Path
+) -> dict[str, tuple[int, ...]]:
+    """nnU-Net paints the regions in turn with the values of `order`, whatever the training masks held."""
+    for earlier, later in itertools.combinations(regions, 2):
+        if set(regions[earlier]) <= set(regions[later]):
+            raise InputError(
+                f"{path} lists the region {earlier} before {later}, which would paint over all of it. "
+                "Restore the file that the model was trained with, or train with the largest region first."
+            )
+    painted = list(zip(map(set, regions.values()), map(int, order), strict=True))
+    return {
+        name: tuple(sorted({value for part, value in painted if part <= set(values)}))
+        for name, values in regions.items()
+    }
+
+
 def _scheme_by_names(entries: Mapping[str, tuple[int, ...]]) -> LabelScheme | None:
     tissues: dict[int, Tissue] = {}
     for name, values in sorted(entries.items(), key=lambda entry: -len(entry[1])):
@@ -106,6 +126,9 @@ def _scheme_by_names(entries: Mapping[str, tuple[int, ...]]) -> LabelScheme | No
             return None
         divided = tissue is Tissue.TUMOUR and len(values) > 1
         tissues |= dict.fromkeys(values, Tissue.OEDEMA if divided else tissue)
+    told = set(tissues.values()) - {Tissue.CAVITY}
+    if told != {Tissue.TUMOUR} and not (Tissue.CORE in told and told & {Tissue.OEDEMA, Tissue.TUMOUR}):
+        return None  # a part of the tumour would be reported as all of WT or TC
     with suppress(InputError):  # if one tissue has two values
         return scheme_named(spelling(tissues))
     return None

@@ -25,9 +25,12 @@ from nnunet_ext.inference.tiles import Tiler
 from nnunet_ext.inference.trust import REORIENTING_READERS, check_names, read_checkpoint, trainer_named
 from nnunet_ext.networks.base import SegmentationNetwork
 from nnunet_ext.networks.fast_unet import FastUNet
+from nnunet_ext.trainers.budgeted import BudgetedTrainer
 from nnunet_ext.trainers.comparators import UNETRTrainer
+from nnunet_ext.training.failures import lacks_memory
 from nnunet_ext.training.settings import Settings
 
+TOO_LITTLE_MEMORY = "There is too little memory. Free some, use fewer folds, or another --device."
 _GIVE_A_MODEL = "Give -m a folder such as nnUNet_results/Dataset501_X/TRAINER__nnUNetPlans__3d_fullres."
 
 
@@ -62,22 +65,22 @@ class Model:
         descriptions = [folder / "plans.json", folder / "dataset.json"]
         plans, self._dataset = (read_json(path, _GIVE_A_MODEL) for path in descriptions)
         self.checkpoints = _checkpoints(folder, folds, checkpoint)
-        self.fingerprint = fingerprint([*descriptions, *self.checkpoints])
+        self.fingerprint = fingerprint([*descriptions, *self.checkpoints], self.checkpoints)
         try:
             self._plans = PlansManager(dict(plans))
-            self.tilers = [self._load(path, device) for path in self.checkpoints]
-            self.labels = Labels.of(self._dataset, self.label_manager.has_regions)
             self.allows_missing = Settings.from_plans(plans).modality_dropout > 0
+            self.tilers = [self._load(path, device) for path in self.checkpoints]
+            self.labels = Labels.of(self._dataset, self.label_manager.has_regions, folder / "dataset.json")
             self.expects_no_skull = trained_without_skull(plans)
         except InputError:
             raise
-        except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        except Exception as error:
+            if lacks_memory(error):
+                raise InputError(f"{folder} cannot be loaded. {TOO_LITTLE_MEMORY}") from None
             raise InputError(
                 f"The JSON files and checkpoints in {folder} are damaged or do not belong together "
                 f"({type(error).__name__}: {str(error)[:200]}). Copy the whole folder again."
             ) from None
-        for tiler in self.tilers:
-            tiler.network.to(device)
 
     @property
     def name(self) -> str:
@@ -86,6 +89,7 @@ class Model:
     def _load(self, path: Path, device: torch.device) -> Tiler:
         checkpoint = read_checkpoint(path)
         trainer = trainer_named(checkpoint["trainer_name"], path)
+        self.allows_missing &= issubclass(trainer, BudgetedTrainer)  # nnU-Net's own ignore the setting
         self._configuration = self._plans.get_configuration(checkpoint["init_args"]["configuration"])
         check_names(self._plans, self._configuration, self.folder / "plans.json")
         if self._configuration.previous_stage_name:
@@ -108,7 +112,7 @@ class Model:
         elif isinstance(network, SegmentationNetwork) and not issubclass(trainer, UNETRTrainer):
             multiple = network.stride
         return Tiler(
-            network.eval(),
+            network.eval().to(device),
             patch,
             multiple,
             outputs,
@@ -172,7 +176,7 @@ def _checkpoints(folder: Path, folds: Sequence[int | str], name: str) -> list[Pa
     found = {
         path.parent.name.removeprefix("fold_"): path for path in folder.glob("fold_*/*") if path.name == name
     }
-    wanted = list(dict.fromkeys(map(str, folds))) or sorted(set(found) - {"all"}) or ["all"]
+    wanted = list(dict.fromkeys(map(str, folds))) or sorted(filter(str.isdigit, found)) or ["all"]
     if missing := [fold for fold in wanted if fold not in found]:
         others = sorted(str(path.relative_to(folder)) for path in folder.glob("fold_*/*.pth"))
         remedy = (

@@ -1,8 +1,9 @@
 """The output folder: each case's files, a record of what they were made from, and the table of volumes."""
 
 import json
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +24,7 @@ from nnunet_ext.reporting.overlays import overlays_of
 
 VOLUMES = "volumes.csv"
 _RECORDS = ".records"
+_TABLES = "tables"  # among the records: a digest of each table that was written
 _BACKDROPS = ("FLAIR", "T2", "T1ce", "T1")
 
 
@@ -40,7 +42,7 @@ class Segmentation:
 
 
 class OutputFolder:
-    """Only ever replaces masks that it wrote itself and that nobody has edited since."""
+    """Only ever replaces or removes files that it wrote itself and that nobody has edited since."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -60,11 +62,19 @@ class OutputFolder:
             and all((self.folder / path).is_file() for path in files)
         )
 
-    def refuse_to_replace(self, case: str) -> None:
-        mask = self.folder / f"{case}.nii.gz"
-        if mask.exists() and _digest(mask) not in self._record(case).get("masks", ()):
+    def refuse_to_replace(self, case: str, scans: Scans, others: Iterable[str] = ()) -> None:
+        """Refuse if the case's mask, or one of its `others`, is the user's work or another patient's."""
+        record, mask = self._record(case), self.folder / f"{case}.nii.gz"
+        for path in dict.fromkeys([mask, *(self.folder / name for name in others)]):
+            if path.exists() and _digest(path) not in record.get("digests", ()):
+                raise InputError(
+                    f"{path} was edited, or not written by this command. "
+                    "Move it away, or give -o another folder."
+                )
+        if mask.exists() and scans.marks.isdisjoint(record["scans"]):
             raise InputError(
-                f"{mask} was edited, or not written by this command. Move it away, or give -o another folder."
+                f"{mask} was made from other scans in another place, so it may be another patient's. "
+                "Give this case another name or -o another folder, or else delete that mask."
             )
 
     def write(self, case: str, stamp: str, result: Segmentation, facts: Mapping[str, str]) -> None:
@@ -83,32 +93,49 @@ class OutputFolder:
                     draft.write_bytes(content)
                 else:
                     write_volume(content, draft)
-            self.refuse_to_replace(case)
-            digest = _digest(drafts[f"{case}.nii.gz"])
-            # If this is interrupted, the case counts as unfinished, and either mask as ours.
-            self._save(case, {"masks": [*before.get("masks", ()), digest], "files": before.get("files", [])})
+                with draft.open("ab") as file:  # or a power cut could leave it empty, and recorded as whole
+                    os.fsync(file.fileno())
+            self.refuse_to_replace(case, result.scans, drafts)
+            made = {
+                "files": list(drafts),
+                "digests": [_digest(draft) for draft in drafts.values()],
+                "scans": sorted(result.scans.marks),
+            }
+            # If this is interrupted, the case counts as unfinished, and old and new files alike as ours.
+            self._save(case, {key: [*before.get(key, ()), *new] for key, new in made.items()})
             for stale in set(before.get("files", ())) - set(drafts):
-                self._remove(stale)
+                self._remove(stale, before.get("digests", ()))
             for name, draft in drafts.items():
                 (self.folder / name).parent.mkdir(exist_ok=True)
                 draft.replace(self.folder / name)
         row = {"case": case, **volumes, **facts}
-        self._save(case, {"stamp": stamp, "masks": [digest], "files": list(drafts), "row": row})
+        self._save(case, {"stamp": stamp, **made, "row": row})
 
-    def write_table(self) -> pd.DataFrame:
+    def write_table(self, log: Callable[[str], object]) -> pd.DataFrame:
         """A row for every mask in the folder, those of earlier runs too."""
         cases = sorted(path.stem for path in (self.folder / _RECORDS).glob("*.json"))
         rows = (self._record(case).get("row") for case in cases if (self.folder / f"{case}.nii.gz").exists())
         table = pd.DataFrame([row for row in rows if row])
-        if len(table):
-            write_csv(table, self.folder / VOLUMES)
-        else:
-            (self.folder / VOLUMES).unlink(missing_ok=True)
+        path, history = self.folder / VOLUMES, self.folder / _RECORDS / _TABLES
+        ours = history.read_text().split() if history.exists() else []
+        if path.exists() and (digest := _digest(path)) not in ours:
+            kept = path.replace(path.with_stem(f"{path.stem}-edited-{digest[:8]}"))
+            log(f"{path} was edited, and is kept as {kept.name}")
+        if not len(table):
+            path.unlink(missing_ok=True)
+            return table
+        with TemporaryDirectory(prefix=".writing-", dir=self.folder) as scratch:
+            write_csv(table, draft := Path(scratch, VOLUMES))
+            if (digest := _digest(draft)) not in ours:
+                with history.open("a") as file:
+                    print(digest, file=file)
+            draft.replace(path)
         return table
 
-    def _remove(self, name: str) -> None:
-        if (path := self.folder / name).resolve().is_relative_to(self.folder.resolve()):
-            path.unlink(missing_ok=True)
+    def _remove(self, name: str, ours: Iterable[str]) -> None:
+        path = self.folder / name
+        if path.resolve().is_relative_to(self.folder.resolve()) and path.is_file() and _digest(path) in ours:
+            path.unlink()
 
     def _record(self, case: str) -> dict[str, Any]:
         try:

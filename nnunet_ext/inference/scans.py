@@ -1,16 +1,19 @@
 """One patient's scans: finding them, reading them, and refusing what would give a wrong mask."""
 
 import itertools
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from dataset_conversion.alignment import align, majority
 from dataset_conversion.case_files import read_image, read_mask
 from dataset_conversion.cases import (
+    LABEL,
     SEQUENCE_BY_SPELLING,
     Case,
     Choices,
@@ -24,6 +27,7 @@ from dataset_conversion.images import NIFTI_SUFFIX, Volume, read_volume
 from dataset_conversion.labels import SCHEMES
 from dataset_conversion.listing import list_files
 from dataset_conversion.sources import SOURCES
+from dataset_conversion.sources.base import Claim
 from dataset_conversion.sources.plain import plain_claims
 from dataset_conversion.tables import simplified
 
@@ -34,6 +38,8 @@ class Scans:
 
     images: dict[str, Volume]
     reference: Volume
+    marks: set[str]
+    """Hashes of the scans' voxels and of their paths. Scans that share none are of another patient."""
 
 
 def case_of_files(files: Mapping[str, Path | str], wanted: Collection[str], name: str | None) -> Case:
@@ -46,18 +52,42 @@ def case_of_files(files: Mapping[str, Path | str], wanted: Collection[str], name
             raise InputError(f"The {sequence} file {path} does not exist. Check the path.")
     listing = list_files(list(paths.values()))
     sources = [source(listing, Choices()) for source in SOURCES]
-    claims = [
-        claim
-        for scan in listing.scans
-        for claim in [claim for source in sources for claim in source.claims(scan)] or plain_claims(scan)
-    ]
-    first = next(iter(paths.values()))
+    known = {
+        claim.file.path: claim for scan in listing.scans for one in sources for claim in one.claims(scan)
+    }
+    plain = {claim.file.path: claim for scan in listing.scans for claim in plain_claims(scan)}
+    _check_against_names(paths, known, plain)
+    first, claims = next(iter(paths.values())), [*known.values(), *plain.values()]
     suggested = claims[0].identity.name if claims else NIFTI_SUFFIX.sub("", first.name)
     name = suggested if name is None else name
     if not name or name.startswith(".") or Path(name).name != name:
         raise InputError(f"The case's name {name!r} cannot be a file name. Give another with --name.")
     images = {sequence: ImageFile(paths[sequence]) for sequence in wanted if sequence in paths}
     return Case(Identity(name, name, "files", None), images)
+
+
+def _check_against_names(
+    paths: Mapping[str, Path], known: Mapping[Path, Claim], plain: Mapping[Path, Claim]
+) -> None:
+    """Refuse files whose names show a mix-up, which their voxels would not: a download has one grid.
+
+    The names of a known source are believed. Another, such as post_T1, only if two files are crossed.
+    """
+    claims = {**plain, **known}
+    wrong = {
+        sequence: claims[path].role
+        for sequence, path in paths.items()
+        # `read_scans` names a file that is given twice.
+        if path in claims and paths.get(claims[path].role) != path
+    }
+    for sequence, role in wrong.items():
+        if paths[sequence] in known or role in wrong:
+            raise InputError(
+                f"{paths[sequence]} is given as {sequence}, but by its name it is "
+                f"{'a mask' if role == LABEL else role}. Correct the option, or the file's name."
+            )
+    if len(cases := sorted({claim.identity.name for claim in known.values()})) > 1:
+        raise InputError(f"By their names, the files are of {' and '.join(cases)}. Give those of one case.")
 
 
 def read_scans(case: Case) -> Scans:
@@ -89,4 +119,5 @@ def read_scans(case: Case) -> Scans:
     if case.brain_mask:
         brain = aligned("The brain mask", read_mask(case.brain_mask, SCHEMES["egd"])).stored
         images = {key: image.with_voxels(np.where(brain, image.voxels, 0)) for key, image in images.items()}
-    return Scans(images, images[home])
+    places = {xxhash.xxh3_128_hexdigest(os.fsencode(image.path.resolve())) for image in images.values()}
+    return Scans(images, images[home], places.union(*prints.values()))

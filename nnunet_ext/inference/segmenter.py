@@ -20,11 +20,12 @@ from dataset_conversion.summary import counted
 from nnunet_ext.comparison.cache import fingerprint
 from nnunet_ext.devices import gpu_count
 from nnunet_ext.inference.ensemble import Ensemble, Vote
-from nnunet_ext.inference.model import Model, Prepared
+from nnunet_ext.inference.model import TOO_LITTLE_MEMORY, Model, Prepared
 from nnunet_ext.inference.outputs import OutputFolder, Segmentation
 from nnunet_ext.inference.scans import Scans, case_of_files, read_scans
 from nnunet_ext.inference.tiles import PRESETS
 from nnunet_ext.training.allocator import keep_freed_memory
+from nnunet_ext.training.failures import lacks_memory
 
 
 @dataclass
@@ -99,6 +100,8 @@ class Segmenter:
         """
         outcome = Outcome()
         if isinstance(source, Mapping):
+            if bias_corrected or brain_mask:
+                raise InputError("--bias-corrected and --brain-mask are for a download. Leave them out.")
             cases = [case_of_files(source, self._ensemble.sequences, name)]
         elif name is not None:
             raise InputError("--name is for files that are given by sequence. Leave it out.")
@@ -121,19 +124,21 @@ class Segmenter:
                 if folder.is_current(case.name, stamp, {extra for extra, wanted in extras.items() if wanted}):
                     outcome.skipped.append(case.name)
                 else:
-                    folder.refuse_to_replace(case.name)
                     pending.append((case, stamp))
         try:
             self._run(pending, folder, outcome, log)
         finally:
-            outcome.volumes = folder.write_table()
+            outcome.volumes = folder.write_table(log)
+        for stale in outcome.faults.keys() & set(outcome.volumes.get("case", ())):
+            outcome.faults[stale] += " The mask of an earlier run has been left as it is."
         return outcome
 
     def _stamp(self, case: Case) -> str:
         models = [model.fingerprint for model in self._ensemble.models]
         frames = {sequence: file.frame for sequence, file in case.images.items()}
         files = [*(file.path for file in case.images.values()), *filter(None, [case.brain_mask])]
-        return fingerprint(files, (models, frames, self._preset, self._renumbering))
+        places = [path.resolve() for path in files]  # unpacked together, two files can share size and times
+        return fingerprint(files, (models, places, frames, self._preset, self._renumbering))
 
     def _run(
         self, pending: Sequence[tuple[Case, str]], folder: OutputFolder, outcome: Outcome, log: Callable
@@ -147,12 +152,13 @@ class Segmenter:
             with _noting_faults(case, outcome):
                 folder.write(case.name, stamp, self._finish(scans, votes), facts)
                 outcome.written.append(case.name)
+            if case.name not in outcome.faults:
                 log(f"Segmented {case.name}" + (f", without {missing}" if missing else ""))
 
         console = Console(stderr=True)
         writing: Future[None] | None = None
         with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
-            readings = (reader.submit(self._read, case) for case, _ in pending)
+            readings = (reader.submit(self._read, case, folder) for case, _ in pending)
             following = next(readings, None)
             hidden = not (pending and console.is_terminal)
             for case, stamp in track(pending, "Segmenting", console=console, transient=True, disable=hidden):
@@ -161,17 +167,19 @@ class Segmenter:
                 with _noting_faults(case, outcome):
                     scans, inputs = current.result()
                     votes = self._predict(inputs)
+                if case.name not in outcome.faults:
                     if writing:
                         writing.result()
                     writing = writer.submit(write, case, stamp, scans, votes)
             if writing:
                 writing.result()
 
-    def _read(self, case: Case) -> tuple[Scans, list[Prepared]]:
+    def _read(self, case: Case, folder: OutputFolder) -> tuple[Scans, list[Prepared]]:
         scans = read_scans(case)
         self._ensemble.check_complete(scans)
         if self._skull_check:
             self._ensemble.check_skull(scans)
+        folder.refuse_to_replace(case.name, scans)
         return scans, [model.prepare(scans) for model in self._ensemble.models]
 
     def _predict(self, inputs: Sequence[Prepared]) -> list[Vote]:
@@ -195,9 +203,10 @@ def _noting_faults(case: Case, outcome: Outcome) -> Iterator[None]:
         outcome.faults[case.name] = str(error)
     except OSError as error:
         outcome.faults[case.name] = f"{error}. Check the path, its permissions and the free space."
-    except (MemoryError, torch.OutOfMemoryError):
+    except Exception as error:  # whatever it is, the other cases go on
+        cause = f"It failed unexpectedly ({type(error).__name__}: {str(error)[:300]})."
         outcome.faults[case.name] = (
-            "There is too little memory. Free some, use fewer folds, or another --device."
+            TOO_LITTLE_MEMORY if lacks_memory(error) else f"{cause} Look at its scans, and at the model."
         )
 
 

@@ -7,7 +7,7 @@ overlap, and then runs only those of nnU-Net's tiles that matter most where it h
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from nnunetv2.inference.sliding_window_prediction import compute_gaussian, compu
 from torch import Tensor, nn
 
 from dataset_conversion.errors import InputError
+from nnunet_ext.training.failures import lacks_memory
 
 PRESETS = ("fast", "accurate")
 
@@ -39,6 +40,7 @@ class Tiler:
         patch: The size that it was trained on, with two sides for a 2D network.
         multiple: What the sides of its input must be multiples of, or None if it takes only `patch`.
         mirror_axes: Those of the patch, along which it may be shown mirrored.
+        frugal: Whether `device` holds only one box at a time, and the image and the sums stay on the CPU.
     """
 
     network: nn.Module
@@ -48,11 +50,27 @@ class Tiler:
     has_regions: bool
     mirror_axes: Axes
     device: torch.device
+    frugal: bool = False
+
+    def predict(self, image: Tensor, tissue: Tensor, preset: str) -> Tensor:
+        """Logits on the CPU for `image` (channels, z, y, x), of which `tissue` marks the non-zero voxels.
+
+        If memory runs out it tries again frugally, and then without windows, which are larger than a patch.
+        """
+        try:
+            return self._predict(image, tissue, preset)
+        except (MemoryError, RuntimeError) as error:
+            has_windows = preset == "fast" and self.multiple is not None
+            if not lacks_memory(error) or (self.frugal and not has_windows):
+                raise
+        # Only out here has the error let go of the failed attempt's tensors.
+        torch.cuda.empty_cache()
+        smaller = replace(self, multiple=None) if self.frugal else replace(self, frugal=True)
+        return smaller.predict(image, tissue, preset)
 
     @torch.inference_mode()
-    def predict(self, image: Tensor, tissue: Tensor, preset: str) -> Tensor:
-        """Logits on the CPU for `image` (channels, z, y, x), of which `tissue` marks the non-zero voxels."""
-        image, tissue = image.to(self.device), tissue.to(self.device)
+    def _predict(self, image: Tensor, tissue: Tensor, preset: str) -> Tensor:
+        image, tissue = image.to(self._home), tissue.to(self._home)
         logits = self._accurate(image) if preset == "accurate" else self._fast(image, tissue)
         if not logits.sum().isfinite():
             raise InputError(
@@ -128,12 +146,13 @@ class Tiler:
             return [side.stop - side.start for side in one[0]]
 
         for size, group in itertools.groupby(sorted(passes, key=size_of), size_of):
-            count = max(1, _VOXELS_PER_BATCH[self.device.type] // math.prod(size))
+            count = 1 if self.frugal else max(1, _VOXELS_PER_BATCH[self.device.type] // math.prod(size))
             while batch := list(itertools.islice(group, count)):
                 inputs = torch.stack([image[(_CHANNELS, *box)].flip(axes) for box, axes in batch])
+                inputs = inputs.to(self.device)
                 with torch.autocast(self.device.type, enabled=self.device.type == "cuda"):
                     outputs = self.network(inputs) if len(self.patch) == 3 else self.network(inputs[:, :, 0])
-                for (box, axes), logits in zip(batch, outputs, strict=True):
+                for (box, axes), logits in zip(batch, outputs.to(self._home), strict=True):
                     yield box, logits.float().reshape(self.outputs, *size).flip(axes)
 
     def _grid(self, image: Tensor) -> list[Box]:
@@ -146,12 +165,17 @@ class Tiler:
         ]
 
     @property
+    def _home(self) -> torch.device:
+        """Where the image and the sums lie."""
+        return torch.device("cpu") if self.frugal else self.device
+
+    @property
     def _tile(self) -> tuple[int, ...]:
         return (1, *self.patch)[-3:]
 
     @property
     def _gaussian(self) -> Tensor:
-        return compute_gaussian(self.patch, dtype=torch.float32, device=self.device).view(self._tile)
+        return compute_gaussian(self.patch, dtype=torch.float32, device=self._home).view(self._tile)
 
     @property
     def _mirrorings(self) -> list[Axes]:

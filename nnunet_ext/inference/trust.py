@@ -91,8 +91,9 @@ def _names(plans: PlansManager, configuration: ConfigurationManager) -> Iterator
         yield "normalisation", name, _NORMALISERS
     for kind in ("data", "seg", "probabilities"):
         yield "resampling function", configuration.configuration[f"resampling_fn_{kind}"], _RESAMPLERS
-    for key in configuration.network_arch_init_kwargs_req_import:
-        yield "layer", configuration.network_arch_init_kwargs[key], [None, *_LAYERS]
+    # nnUNetTrainerBN imports conv_op even if the plans do not ask for that.
+    for key in ("conv_op", *configuration.network_arch_init_kwargs_req_import):
+        yield "layer", configuration.network_arch_init_kwargs.get(key), [None, *_LAYERS]
 
 
 def _refusal(path: Path, role: str, name: object) -> InputError:

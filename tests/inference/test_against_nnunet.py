@@ -96,6 +96,44 @@ def test_fast_finds_every_lesion_and_shows_the_network_no_empty_tile(multiple, s
         assert {batch.shape[2:] for batch in network.shown} == {(16, 16, 16)}
 
 
+class Cramped(torch.nn.Conv3d):
+    """Runs out of memory when it is shown more than `room` voxels at once."""
+
+    def __init__(self, room):
+        torch.manual_seed(0)
+        super().__init__(1, 1, 3, padding=1)
+        self.room = room
+
+    def forward(self, image):
+        if image.numel() > self.room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return super().forward(image)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("preset", ["fast", "accurate"])
+def test_a_device_that_runs_out_of_memory_gets_less_at_a_time(monkeypatch, preset, device):
+    image, device = torch.randn(1, 40, 40, 40, generator=torch.manual_seed(0)), torch.device(device)
+
+    def logits(room, multiple=(4, 4, 4)):
+        tiler = Tiler(Cramped(room).to(device), (16, 16, 16), multiple, 1, True, (0,), device)
+        return tiler.predict(image, image[0] != 0, preset)
+
+    ample, tiles_only = logits(np.inf), logits(np.inf, None)
+    assert torch.allclose(logits(20**3), ample, atol=0.01)  # one window
+    assert torch.allclose(logits(16**3), tiles_only, atol=0.01)
+    with pytest.raises(torch.OutOfMemoryError):
+        logits(16**3 - 1)
+
+    def move(tensor, *where, original=torch.Tensor.to):
+        if where[0] is device and tensor.numel() >= image.numel():
+            raise RuntimeError("CUDA error: out of memory")
+        return original(tensor, *where)
+
+    monkeypatch.setattr(torch.Tensor, "to", move)
+    assert torch.allclose(logits(np.inf), ample, atol=0.01)  # the image and the sums do not fit
+
+
 def test_a_network_that_is_tied_to_its_patch_is_shown_nothing_else(tmp_path, monkeypatch):
     from monai.networks import nets
 

@@ -1,14 +1,16 @@
 """Model folders: foreign, hostile, damaged, and several at once."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from dataset_conversion.errors import InputError
 from nnunet_ext.inference.segmenter import Segmenter
 from tests.conversion.downloads import brats2021, load
-from tests.inference.models import DECATHLON, STOCK_BRATS, edit_checkpoint, edit_json, write_model
+from tests.inference.models import DECATHLON, OURS, STOCK_BRATS, edit_checkpoint, edit_json, write_model
 
 CASE = "BraTS2021_00000"
 
@@ -33,6 +35,15 @@ def test_a_checkpoint_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.fixture
+def planted(tmp_path, monkeypatch):
+    """The name of a class whose module must never be imported."""
+    (tmp_path / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield "planted.Thing"
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize(
     "place",
     [
@@ -47,21 +58,36 @@ def test_a_checkpoint_runs_no_code(tmp_path):
         "configurations 3d_fullres architecture arch_kwargs nonlin",
     ],
 )
-def test_plans_name_only_what_is_listed(tmp_path, monkeypatch, place):
-    (tmp_path / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
-    monkeypatch.syspath_prepend(tmp_path)
-
+def test_plans_name_only_what_is_listed(tmp_path, planted, place):
     def plant(content):
         *parents, last = (int(key) if key.isdigit() else key for key in place.split())
         for key in parents:
             content = content[key]
-        content[last] = "planted.Thing"
+        content[last] = planted
 
     model = write_model(tmp_path / "model")
     edit_json(model / "plans.json", plant)
     with pytest.raises(InputError, match=r"names the .* 'planted\.Thing'"):
         Segmenter(model)
-    assert not (tmp_path / "ran").exists()
+
+
+def test_a_layer_is_checked_even_if_the_plans_do_not_ask_for_its_import(tmp_path, planted):
+    def plant(content):
+        architecture = content["configurations"]["3d_fullres"]["architecture"]
+        architecture["arch_kwargs"]["conv_op"], architecture["_kw_requires_import"] = planted, []
+
+    model = write_model(tmp_path / "model")
+    edit_json(model / "plans.json", plant)
+    edit_checkpoint(model, lambda content: content.update(trainer_name="nnUNetTrainerBN"))
+    with pytest.raises(InputError, match="names the layer"):
+        Segmenter(model)
+
+
+def test_a_copy_of_a_fold_is_no_fold(tmp_path):
+    model = write_model(tmp_path / "model")
+    shutil.copytree(model / "fold_0", model / "fold_0_old")
+    masks_of(model, tmp_path, "out")
+    assert pd.read_csv(tmp_path / "out/volumes.csv")["model"].tolist() == ["model (fold_0)"]
 
 
 def test_the_trainer_is_ours_or_nnunets(tmp_path):
@@ -90,6 +116,12 @@ def test_the_trainer_is_ours_or_nnunets(tmp_path):
                 m / "plans.json", lambda c: c["configurations"]["3d_fullres"].update(previous_stage="2d")
             ),
             "cascade",
+        ),
+        (
+            lambda m: edit_json(
+                m / "dataset.json", lambda c: c.update(labels=dict(sorted(c["labels"].items())))
+            ),
+            "ET before TC",
         ),
     ],
 )
@@ -122,13 +154,27 @@ def test_weights_that_are_not_finite_give_no_mask(tmp_path):
     assert not list(tmp_path.glob("out/*.nii.gz"))
 
 
-@pytest.mark.parametrize("labels", [STOCK_BRATS, DECATHLON])
+@pytest.mark.parametrize("labels", [STOCK_BRATS, DECATHLON, OURS | {"regions_class_order": [1, 2, 3]}])
 def test_a_foreign_models_labels_are_understood_by_their_names(tmp_path, labels):
     model = write_model(tmp_path / "model", labels=labels)
     own = masks_of(model, tmp_path, "own")
     assert set(np.unique(own)) == {0, 1, 2, 3}
     assert np.array_equal(masks_of(model, tmp_path, "new", labels="brats2021"), np.array([0, 2, 1, 4])[own])
     assert (tmp_path / "own/volumes.csv").read_text() == (tmp_path / "new/volumes.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"labels": {"background": 0, "ET": 1}},
+        {"labels": {"background": 0, "WT": [1, 2], "ET": [2]}, "regions_class_order": [1, 2]},
+        {"labels": {"background": 0, "TC": [1, 2], "ET": [2]}, "regions_class_order": [1, 2]},
+    ],
+)
+def test_no_volume_is_given_for_a_region_that_the_model_cannot_tell(tmp_path, labels):
+    masks_of(write_model(tmp_path / "model", labels=labels), tmp_path, "out")
+    columns = pd.read_csv(tmp_path / "out/volumes.csv").filter(like="_ml").columns
+    assert columns.tolist() == [f"{name}_ml" for name in labels["labels"] if name != "background"]
 
 
 def test_labels_of_unknown_meaning_keep_their_numbers_and_name_no_path(tmp_path):

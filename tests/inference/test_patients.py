@@ -1,5 +1,6 @@
 """Finding patients, refusing faulty ones, and the output folder."""
 
+import os
 import shutil
 
 import nibabel as nib
@@ -16,6 +17,7 @@ from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.scans import case_of_files, read_scans
 from nnunet_ext.inference.segmenter import Segmenter
 from nnunet_ext.inference.skull import sign_of_skull
+from nnunet_ext.inference.tiles import Tiler
 from tests.conversion import downloads
 from tests.conversion.downloads import LPS, brats2021, image, load, reoriented, save, snapshot
 from tests.inference.models import CHANNELS, edit_checkpoint, edit_json, write_model
@@ -126,8 +128,47 @@ def test_a_faulty_patient_is_named_and_stops_no_other(tmp_path, segmenter, spoil
     assert not (tmp_path / "out/b.nii.gz").exists()
 
 
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "too little memory"),
+        (ZeroDivisionError("odd"), "ZeroDivisionError: odd"),
+    ],
+)
+def test_no_failure_stops_the_batch(tmp_path, segmenter, monkeypatch, error, message):
+    errors = [error]
+
+    def predict(*arguments, original=Tiler.predict):
+        if errors:
+            raise errors.pop()
+        return original(*arguments)
+
+    monkeypatch.setattr(Tiler, "predict", predict)
+    outcome = segmenter.segment(brats2021(tmp_path / "in", [0, 1]), tmp_path / "out")
+    assert message in outcome.faults[CASE]
+    assert outcome.written == [NEXT]
+
+
+def test_files_whose_names_show_a_mix_up_are_refused(tmp_path, segmenter):
+    root, out = brats2021(tmp_path / "in", [0, 1]), tmp_path / "out"
+    known = {name: root / CASE / f"{CASE}_{name.lower()}.nii.gz" for name in CHANNELS}
+    plain = patient(tmp_path / "p")
+    for files, message in [
+        (known | {"T1": known["T1ce"], "T1ce": known["T1"]}, "given as T1, but by its name it is T1ce"),
+        (plain | {"T2": plain["FLAIR"], "FLAIR": plain["T2"]}, "given as T2, but by its name it is FLAIR"),
+        (known | {"T2": root / CASE / f"{CASE}_seg.nii.gz"}, "it is a mask"),
+        (known | {"T2": root / NEXT / f"{NEXT}_t2.nii.gz"}, f"of {CASE} and {NEXT}"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            segmenter.segment(files, out)
+    with pytest.raises(InputError, match="for a download"):
+        segmenter.segment(plain, out, brain_mask=True)
+    assert segmenter.segment(patient(tmp_path / "q", ["T1", "post_T1", "T2", "flair_T2"]), out).written
+
+
 def test_a_model_with_modality_dropout_gets_zeros_for_what_is_missing(tmp_path):
-    model, files = write_model(tmp_path / "model", modality_dropout=0.3), patient(tmp_path / "p")
+    model = write_model(tmp_path / "model", "BaselineUNetTrainer", modality_dropout=0.3)
+    files = patient(tmp_path / "p")
     edit_json(
         model / "plans.json",
         lambda c: c["configurations"]["3d_fullres"].update(use_mask_for_norm=[False] * 4),
@@ -140,6 +181,8 @@ def test_a_model_with_modality_dropout_gets_zeros_for_what_is_missing(tmp_path):
     outcome = Segmenter(model).segment(tmp_path / "p", tmp_path / "out")
     assert outcome.volumes["missing"].tolist() == ["T1ce FLAIR"]
     assert "no scan" in outcome.faults[CASE]
+    edit_checkpoint(model, lambda content: content.update(trainer_name="nnUNetTrainer"))  # which drops none
+    assert "is missing" in Segmenter(model).segment(files, tmp_path / "stock").faults["p"]
 
 
 @pytest.mark.parametrize(
@@ -205,6 +248,46 @@ def test_masks_that_are_edited_or_foreign_are_never_replaced(tmp_path, model, se
     (root / "volumes.csv").write_text("mine")
     with pytest.raises(InputError, match="not written by this command"):
         segmenter.segment(root, root)
+
+
+def test_files_that_change_places_are_segmented_again(tmp_path, segmenter, monkeypatch):
+    files = patient(tmp_path / "p", "abcd")
+    alike, stat = files["T1"].stat(), os.stat  # in size and times, as unpacked .nii files can be
+    monkeypatch.setattr(
+        os, "stat", lambda path, **how: alike if path in files.values() else stat(path, **how)
+    )
+    segmenter.segment(files, tmp_path / "out")
+    swapped = files | {"T1ce": files["T2"], "T2": files["T1ce"]}
+    assert segmenter.segment(swapped, tmp_path / "out").written == ["a"]
+
+
+def test_a_namesake_does_not_replace_another_patients_mask(tmp_path, segmenter):
+    out = tmp_path / "out"
+    patient(tmp_path / "first/anat")
+    for channel, name in enumerate(CHANNELS):
+        save(tmp_path / f"second/anat/{name}.nii.gz", image(NEXT, channel))
+    segmenter.segment(tmp_path / "first", out)
+    before = snapshot(out)
+    assert "another patient's" in segmenter.segment(tmp_path / "second", out).faults["anat"]
+    assert snapshot(out) == before
+    moved = shutil.copytree(tmp_path / "first", tmp_path / "moved")
+    assert segmenter.segment(moved, out).written == ["anat"]
+    (moved / "anat/T2.nii.gz").unlink()
+    assert "mask of an earlier run" in segmenter.segment(moved, out).faults["anat"]
+
+
+def test_no_other_file_that_is_edited_or_foreign_is_lost(tmp_path, model, segmenter):
+    root, out = brats2021(tmp_path / "in", [0, 1]), tmp_path / "out"
+    Segmenter(model, probabilities=True).segment(root / CASE, out)
+    mine = [out / "volumes.csv", out / f"probabilities/{CASE}_WT.nii.gz", out / f"overlays/{NEXT}.png"]
+    for path in mine:
+        path.write_text("mine")
+    outcome = Segmenter(model, preset="accurate").segment(root, out)
+    assert (outcome.written, list(outcome.faults)) == ([CASE], [NEXT])
+    assert list(out.glob("probabilities/*")) == [mine[1]]
+    segmenter.segment(root, out)
+    assert [path.read_text() for path in (*out.glob("volumes-edited-*.csv"), *mine[1:])] == ["mine"] * 3
+    assert pd.read_csv(out / "volumes.csv")["case"].tolist() == [CASE]
 
 
 def test_the_command_and_its_exit_status(tmp_path, model, monkeypatch, capsys):
