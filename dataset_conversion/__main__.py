@@ -5,7 +5,7 @@ import sys
 import typer
 
 from dataset_conversion.cli import convert, restore
-from dataset_conversion.errors import InputError
+from dataset_conversion.errors import without_traceback
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(convert)
@@ -15,7 +15,5 @@ if __name__ == "__main__":
     arguments = sys.argv[1:]
     if arguments and arguments[0] not in ("convert", "restore", "--help"):
         arguments.insert(0, "convert")
-    try:
+    with without_traceback():
         app(arguments, prog_name="python -m dataset_conversion")
-    except (InputError, OSError) as error:
-        sys.exit(f"Error: {error}")

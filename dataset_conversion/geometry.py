@@ -91,9 +91,12 @@ def to_ras(grid: Grid) -> Reorientation:
 
 def bounding_box(voxels: np.ndarray, background: float = 0) -> tuple[slice, ...]:
     """The smallest box around all but the background; it is empty if there is nothing else."""
-    filled = voxels != background
-    plane = filled.any(axis=0)
-    if not plane.any():
+    if voxels.strides[0] < voxels.strides[2]:  # as nibabel loads it
+        return bounding_box(voxels.T, background)[::-1]
+    filled = voxels != background if background else voxels.astype(bool, copy=False)
+    slices = np.flatnonzero(filled.any(axis=(1, 2)))
+    if not slices.size:
         return (slice(0, 0),) * 3
-    profiles = (filled.reshape(len(filled), -1).any(axis=1), plane.any(axis=1), plane.any(axis=0))
-    return tuple(slice(int(line.argmax()), len(line) - int(line[::-1].argmax())) for line in profiles)
+    plane = np.asarray(filled[slices[0] : slices[-1] + 1].any(axis=0))
+    spans = (slices, np.flatnonzero(plane.any(axis=1)), np.flatnonzero(plane.any(axis=0)))
+    return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans)

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from dataset_conversion.case_files import Converted, Job, convert_case
 from dataset_conversion.errors import InputError
 from dataset_conversion.locations import Store, dataset_folders, store_root
+from dataset_conversion.locks import lock
 
 _DERIVED: tuple[Store, ...] = ("nnUNet_preprocessed", "nnUNet_results")
 
@@ -56,21 +55,14 @@ class Staging:
     @contextmanager
     def opened(self) -> Iterator[None]:
         self.cases.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.root / "lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"Dataset {self.dataset_id} is being converted by another process. Wait for it."
-            ) from None
-        try:
+        refusal = f"Dataset {self.dataset_id} is being converted by another process. Wait for it."
+        with lock(self.root / "lock", refusal):
             shutil.rmtree(self.draft, ignore_errors=True)
             self.draft.mkdir()
-            yield
-        except InputError as error:
-            raise InputError(f"{error}\nFinished cases wait for the next run in {self.root}.") from None
-        finally:
-            lock.release()
+            try:
+                yield
+            except InputError as error:
+                raise InputError(f"{error}\nFinished cases wait for the next run in {self.root}.") from None
         shutil.rmtree(self.root)
 
     def convert(self, job: Job) -> Converted:

@@ -13,6 +13,7 @@ from xml.etree.ElementTree import ParseError
 import charset_normalizer
 import pandas as pd
 
+from dataset_conversion.atomic import replacing
 from dataset_conversion.errors import InputError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
@@ -34,13 +35,12 @@ class Row:
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
     """Write `frame` without its index. Text that a spreadsheet would run as a formula gets a leading '."""
-    draft = path.with_name(f".{path.name}.partial")
     guarded = frame.rename(columns=_guard)
     for position, dtype in enumerate(frame.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             guarded.isetitem(position, frame.iloc[:, position].astype(object).map(_guard))
-    guarded.to_csv(draft, index=False, errors="backslashreplace")
-    draft.replace(path)
+    with replacing(path) as file:
+        file.write(guarded.to_csv(index=False).encode(errors="backslashreplace"))
 
 
 def unguard(text: str) -> str:

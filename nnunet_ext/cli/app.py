@@ -1,12 +1,9 @@
 """The list of commands. Each imports its heavy libraries when it runs, so that `--help` is quick."""
 
-import errno
-import sys
-
 import typer
 
 from dataset_conversion.cli import convert, restore
-from dataset_conversion.errors import InputError
+from dataset_conversion.errors import without_traceback
 from nnunet_ext.cli.compare import compare
 from nnunet_ext.cli.demo import demo
 from nnunet_ext.cli.doctor import doctor
@@ -35,8 +32,5 @@ app.command()(segment)
 
 
 def main() -> None:
-    try:
+    with without_traceback():
         app()
-    except (InputError, OSError) as error:
-        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        sys.exit(f"Error: {error}" + (". Free some space, and repeat the command." if full else ""))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nnunet_ext import __version__
+from nnunet_ext.files import write_bytes
 
 
 def fingerprint(files: Iterable[Path], settings: object = None) -> str:
@@ -46,6 +47,4 @@ def open_cache(folder: Path) -> Iterator[Cache]:
     try:
         yield Cache(folder, entries)
     finally:
-        partial = path.with_suffix(f".{os.getpid()}.partial")
-        partial.write_text(json.dumps(entries))
-        partial.replace(path)
+        write_bytes(path, json.dumps(entries).encode())

@@ -4,12 +4,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from dataset_conversion.geometry import bounding_box
+
 Box = tuple[slice, ...]
 
 
 def box_around(*masks: np.ndarray, margin: int = 0) -> Box:
     """The smallest box with every non-zero voxel, plus a margin. If there is none, a box of one voxel."""
-    boxes = [box for mask in masks if (box := _box_of(mask))] or [(slice(0, 1),) * 3]
+    boxes = [box for box in map(bounding_box, masks) if box[0].stop] or [(slice(0, 1),) * 3]
     return tuple(slice(max(side.start - margin, 0), side.stop + margin) for side in joined(boxes))
 
 
@@ -45,16 +47,3 @@ def dilate(mask: np.ndarray, times: int) -> np.ndarray:
     for _ in range(times):
         mask = _spread(mask, (0, 1)) | _spread(mask, (0, 2)) | _spread(mask, (1, 2))
     return mask
-
-
-def _box_of(mask: np.ndarray) -> Box | None:
-    if mask.strides[0] < mask.strides[2]:  # as nibabel loads it
-        box = _box_of(mask.T)
-        return box and box[::-1]
-    filled = mask.astype(bool, copy=False)
-    slices = np.flatnonzero(filled.any(axis=(1, 2)))
-    if not slices.size:
-        return None
-    plane = np.asarray(filled[slices[0] : slices[-1] + 1].any(axis=0))
-    spans = (slices, np.flatnonzero(plane.any(axis=1)), np.flatnonzero(plane.any(axis=0)))
-    return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans)

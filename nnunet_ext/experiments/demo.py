@@ -1,7 +1,6 @@
 """The whole job in one folder and a few minutes: convert, plan, train, predict and compare."""
 
 import io
-import json
 import os
 import subprocess
 from collections.abc import Callable
@@ -25,6 +24,7 @@ from nnunet_ext.experiments.local import ThisMachine
 from nnunet_ext.experiments.phantom import write_phantoms
 from nnunet_ext.experiments.plans import derive_plans
 from nnunet_ext.experiments.runner import prepare, run_experiment
+from nnunet_ext.files import write_json
 from nnunet_ext.programs import program
 from nnunet_ext.reporting.findings import SYNTHETIC
 from nnunet_ext.reporting.overlays import draw_overlays, region_colours
@@ -89,7 +89,7 @@ def _claim(folder: Path, source: Path | None) -> None:
 def _mark_as_synthetic(raw: Path) -> None:
     """The phantoms are laid out like BraTS, so the converter took them for it."""
     description = read_json(raw / "dataset.json") | {"synthetic": True}
-    (raw / "dataset.json").write_text(json.dumps(description, indent=2))
+    write_json(raw / "dataset.json", description)
     write_csv(read_cases(raw).assign(source="phantoms", label_origin="synthetic"), raw / CASES)
 
 

@@ -12,9 +12,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from dataset_conversion.errors import InputError
+from dataset_conversion.locks import lock
 from nnunet_ext.experiments.jobs import Job
 from nnunet_ext.programs.logs import note_end, note_start
 
@@ -26,11 +24,9 @@ class Attempt:
     def __init__(self, job: Job, device: str, environment: Mapping[str, str]) -> None:
         self.job = job
         job.log.parent.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(Path(f"{job.log}.lock"), timeout=0)
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise InputError(f"Another `nnunet-ext run` is working on it. See {job.log}.") from None
+        refusal = f"Another `nnunet-ext run` is working on it. See {job.log}."
+        self._lock = lock(Path(f"{job.log}.lock"), refusal)
+        self._closed = False
         for path in job.cut_short():
             path.unlink()
         command = job.command(device)
@@ -55,14 +51,15 @@ class Attempt:
 
     def close(self) -> None:
         """End the process and any workers that it left behind, and free the job."""
-        if not self._lock.is_locked:
+        if self._closed:
             return
         self._process.kill()
         if hasattr(os, "killpg"):
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         note_end(self.job.log, self._process.wait())
-        self._lock.release()
+        self._lock.close()
+        self._closed = True
 
 
 def _stop_with_parent() -> Callable[[], object] | None:

@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dataset_conversion.tables import write_csv
 from nnunet_ext import __version__
+from nnunet_ext.files import write_bytes
 from nnunet_ext.reporting import plots, tables
 from nnunet_ext.reporting.findings import SYNTHETIC, TRAINED, Findings
 from nnunet_ext.reporting.markup import Table, latex_table, latex_text, markdown_table, markdown_text
@@ -23,7 +24,7 @@ def write_report(findings: Findings, folder: Path) -> Path:
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
-        (folder / name).write_text(text, encoding="utf-8")
+        write_bytes(folder / name, text.encode())
     ranks = (
         findings.ranking.set_index("model")
         .add_prefix("rank_")
