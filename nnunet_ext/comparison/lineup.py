@@ -147,8 +147,8 @@ def _default_baseline(models: Sequence[Model]) -> Model:
 
 def _require_same_cases(runs: Sequence[Run], number: int) -> None:
     validated = [(run.name, run.folds[number].cases) for run in runs]
-    records = [(run.name, run.folds[number].record) for run in runs]
-    trained = [(name, frozenset(record["training_cases"])) for name, record in records if record]
+    records = [(run.name, run.folds[number].record.get("training_cases")) for run in runs]
+    trained = [(name, frozenset(cases)) for name, cases in records if cases]
     for role, sets in (("validation", validated), ("training", trained)):
         for name, cases in sets[1:]:
             if odd := sorted(cases ^ sets[0][1]):

@@ -83,7 +83,7 @@ def _trained_on(lineup: Lineup, number: int, dataset: Dataset) -> set[str]:
     """From a run's own record or the splits file; failing both, every case that the fold did not validate."""
     folds = [fold for model in lineup.models for fold in model.folds([number])]
     for fold in folds:
-        if fold.record:
+        if "training_cases" in fold.record:
             return set(fold.record["training_cases"])
     for folder in dataset_folders("nnUNet_preprocessed", dataset.folder.name):
         path = folder / "splits_final.json"

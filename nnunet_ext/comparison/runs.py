@@ -11,6 +11,7 @@ from dataset_conversion.json_files import read_json
 from nnunet_ext.comparison.dataset import Dataset
 from nnunet_ext.comparison.logs import Log, read_log
 from nnunet_ext.evaluation.folders import listed
+from nnunet_ext.training.record import read_record
 from nnunet_ext.training.settings import Settings
 
 SUMMARY = "validation/summary.json"  # the last file that nnU-Net writes for a fold
@@ -117,7 +118,8 @@ def _read_fold(folder: Path, dataset: Dataset) -> Fold | None:
     log = read_log(folder)
     if not (folder / SUMMARY).is_file() or log.trained_since_validation:
         return None
-    record, debug = _optional(folder / "run.json"), _optional(folder / "debug.json")
+    record = read_record(folder)
+    debug = read_json(folder / "debug.json") if (folder / "debug.json").is_file() else {}
     if record.get("validated_checkpoint") == "checkpoint_best.pth":
         raise InputError(
             f"{folder} was validated with --val_best, whose checkpoint is chosen on those very cases. "
@@ -145,7 +147,7 @@ def recorded_cases(folder: Path, ending: str) -> frozenset[str]:
         re.split(r"[/\\]validation[/\\]", entry["prediction_file"])[-1].removesuffix(ending)
         for entry in read_json(folder / SUMMARY)["metric_per_case"]
     )
-    return frozenset(_optional(folder / "run.json").get("validation_cases", scored))
+    return frozenset(read_record(folder).get("validation_cases", scored))
 
 
 def _validated_cases(folder: Path, ending: str) -> frozenset[str]:
@@ -157,7 +159,3 @@ def _validated_cases(folder: Path, ending: str) -> frozenset[str]:
             "Validate this fold again: repeat its nnUNetv2_train command with --val."
         )
     return cases
-
-
-def _optional(path: Path) -> dict[str, Any]:
-    return read_json(path) if path.is_file() else {}

@@ -57,6 +57,8 @@ def _check(subject: str, check: Callable[[], str]) -> Finding:
     except _Doubt as doubt:
         return Finding("warning", subject, str(doubt))
     except (InputError, SystemExit) as error:
+        if isinstance(error, SystemExit) and isinstance(error.code, int):  # the trainer was told to stop
+            raise
         return Finding("FAILED", subject, str(error).removeprefix("Error: "))
     except Exception as error:  # a broken installation can raise anything
         return Finding("FAILED", subject, f"{type(error).__name__}: {error}")

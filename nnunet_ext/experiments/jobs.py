@@ -11,6 +11,7 @@ from dataset_conversion.json_files import read_json
 from nnunet_ext.comparison.logs import read_log
 from nnunet_ext.comparison.runs import SUMMARY, recorded_cases
 from nnunet_ext.files import write_json
+from nnunet_ext.training.guards import has_checkpoints
 
 CONFIGURATION = "3d_fullres"
 _CASES = "validation_cases.json"
@@ -82,7 +83,7 @@ class Training(Job):
         return all((summary.parent / (case + ending)).exists() for case in self.cases for ending in endings)
 
     def command(self, device: str) -> list[str]:
-        stage = ["--val"] if self._is_trained() else ["--c"] if self._checkpoints() else []
+        stage = ["--val"] if self._is_trained() else ["--c"] if has_checkpoints(self.folder) else []
         return [*self.arguments, "--npz", *stage, "-device", device]
 
     def note_cases(self) -> None:
@@ -94,7 +95,7 @@ class Training(Job):
         """Under other folds, the weights would be validated on cases that they were trained on."""
         if self._has_summary():
             before = recorded_cases(self.folder, self.file_ending)
-        elif self._checkpoints() and (self.folder / _CASES).exists():
+        elif has_checkpoints(self.folder) and (self.folder / _CASES).exists():
             before = frozenset(read_json(self.folder / _CASES))
         else:
             return
@@ -114,6 +115,3 @@ class Training(Job):
 
     def _is_trained(self) -> bool:
         return (self.folder / "checkpoint_final.pth").exists()
-
-    def _checkpoints(self) -> list[Path]:
-        return list(self.folder.glob("checkpoint_*.pth"))

@@ -40,7 +40,7 @@ def train_and_predict(device: str) -> str:
     description = {"channel_names": {"0": "T1"}, "labels": {"background": 0, "ball": 1}}
     with (
         tempfile.TemporaryDirectory() as root,
-        patch.dict(os.environ, nnUNet_preprocessed=root, nnUNet_results=root),
+        patch.dict(os.environ, nnUNet_preprocessed=root, nnUNet_results=root, nnUNet_wandb_enabled="0"),
     ):
         image = _write_case(Path(root, _DATASET))
         trainer = TacaRNetTrainer(plans, "3d_fullres", "all", description, torch.device(device))  # type: ignore[arg-type]

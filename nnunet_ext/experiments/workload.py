@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from dataset_conversion.errors import InputError
+from dataset_conversion.folds import FOLD_COUNT, nnunet_folds
 from dataset_conversion.json_files import read_json
 from dataset_conversion.locations import dataset_folder, dataset_folders, store_root
 from dataset_conversion.parallel import available_cores
 from nnunet_ext.experiments.jobs import CONFIGURATION, Preparation, Training
 from nnunet_ext.files import write_bytes, write_json
 from nnunet_ext.programs import program
+from nnunet_ext.training.guards import has_results
 from nnunet_ext.training.settings import PLANS_KEY, Settings
 
 DEFAULT_PLANS = "nnUNetPlans"
@@ -20,7 +22,6 @@ _PLANNERS = {
     **{f"nnUNetResEncUNet{size}Plans": f"nnUNetPlannerResEnc{size}" for size in ("M", "L", "XL")},
 }
 _SPLITS = "splits_final.json"
-_STOCK_FOLDS, _STOCK_SEED = 5, 12345
 
 
 class Workload:
@@ -87,7 +88,7 @@ class Workload:
     def trainings(self, trainers: Sequence[str], folds: Sequence[int] | None) -> list[Training]:
         """Fold by fold, so that an experiment that is cut short still has pairs to compare."""
         path = self._first(_SPLITS)
-        cases = [split["val"] for split in read_json(path)] if path else [[]] * _STOCK_FOLDS
+        cases = [split["val"] for split in read_json(path)] if path else [[]] * FOLD_COUNT
         folds = folds or range(len(cases))
         for fold in folds:
             if fold not in range(len(cases)):
@@ -106,20 +107,16 @@ class Workload:
         if source:
             write_bytes(path, source.read_bytes())
             return
-        from nnunetv2.utilities.crossval_split import generate_crossval_split
-
         ending = self._dataset_json["file_ending"]
         masks = (self._preprocessed / "gt_segmentations").glob(f"*{ending}")
         cases = sorted(mask.name.removesuffix(ending) for mask in masks)
-        if len(cases) < _STOCK_FOLDS:
-            raise InputError(
-                f"{len(cases)} cases are too few for {_STOCK_FOLDS} folds. Write your own {path}."
-            )
-        write_json(path, generate_crossval_split(cases, _STOCK_SEED, _STOCK_FOLDS))
+        if len(cases) < FOLD_COUNT:
+            raise InputError(f"{len(cases)} cases are too few for {FOLD_COUNT} folds. Write your own {path}.")
+        write_json(path, nnunet_folds(cases))
 
     def _training(self, trainer: str, fold: int, cases: Sequence[str]) -> Training:
         model = self._results / f"{trainer}__{self._plans.get('plans_name', self.plans)}__{CONFIGURATION}"
-        if (model / "plans.json").exists() and any(model.glob("fold_*/checkpoint_*.pth")):
+        if (model / "plans.json").exists() and has_results(model):
             before = Settings.from_plans(read_json(model / "plans.json"))
             changed = [name for name, value in before if getattr(self.settings, name) != value]
             if changed not in ([], ["checkpointing"]):  # which only trades time for memory

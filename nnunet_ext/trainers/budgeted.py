@@ -27,7 +27,7 @@ from nnunet_ext.training.loop import TrainingLoop
 from nnunet_ext.training.missing_sequences import drop_sequences
 from nnunet_ext.training.plots import OccasionalPlots
 from nnunet_ext.training.recipes import Recipe
-from nnunet_ext.training.record import add_to_record
+from nnunet_ext.training.record import add_to_record, read_record, with_earlier
 from nnunet_ext.training.schedule import Budget, Progress
 from nnunet_ext.training.settings import PLANS_KEY, Settings
 from nnunet_ext.training.step import (
@@ -203,33 +203,43 @@ class BudgetedTrainer(nnUNetTrainer):
     def _in_fold(self, *, validating: bool = False) -> Iterator[None]:
         """Work in the fold's folder, alone, and only under the plans and folds that it was trained with."""
         fold = self.fold_folder
-        lock = guards.only_process_in(fold) if self.local_rank == 0 else nullcontext()
-        with explained(fold, validating=validating), lock:
+        with (
+            explained(fold, validating=validating),
+            guards.only_process_in(fold) if self.local_rank == 0 else nullcontext(),
+        ):
             guards.refuse_other_plans(fold.parent, fold.parent / "plans.json", self.plans_manager.plans)
             guards.refuse_other_labels(fold.parent, self.dataset_json)
             guards.refuse_other_cases(fold, *self.do_split())
+            guards.refuse_stale_plans(Path(self.preprocessed_dataset_folder_base), self.plans_manager.plans)
             yield
 
     def run_training(self) -> None:
         with self._in_fold():
-            guards.refuse_stale_plans(Path(self.preprocessed_dataset_folder_base), self.plans_manager.plans)
             if not self.continuing:
                 guards.refuse_to_restart(self.fold_folder)
             elif not self._weights_from:  # nnU-Net does not know of the previous checkpoint
                 self._resume()
+            if self._weights_from == checkpoints.FINAL:  # its weights and its record stay as they are
+                return
             try:
                 self.on_train_start()
                 self._record_training()
-                TrainingLoop(self).run()
+                TrainingLoop(self).run(self._finish_training)
             finally:
-                for loader in (self.dataloader_train, self.dataloader_val):
-                    if isinstance(loader, Workers):
-                        loader.close()
-            self._record_training()
+                self._close_workers()
             if self.local_rank == 0:
                 self.logger.local_logger.plot_now(self.output_folder)
-            self.on_train_end()
+
+    def _finish_training(self) -> None:
+        self._close_workers()
+        self._record_training()
+        self.on_train_end()
         self._weights_from = checkpoints.FINAL
+
+    def _close_workers(self) -> None:
+        for loader in (self.dataloader_train, self.dataloader_val):
+            if isinstance(loader, Workers):
+                loader.close()
 
     def on_train_start(self) -> None:
         """nnU-Net writes straight over the files that all folds share, so it is given another folder."""
@@ -294,24 +304,26 @@ class BudgetedTrainer(nnUNetTrainer):
 
     def _load(self, path: Path) -> None:
         try:
-            self.progress = Progress(**checkpoints.read_progress(path))
-        except InputError as error:
+            outline = checkpoints.read_outline(path)
+        except checkpoints.DamagedError as error:
             raise InputError(
                 f"{error} Restore it, or run nnUNetv2_train with --c to go on from the newest whole one."
             ) from None
+        guards.refuse_other_checkpoint(path, outline["plans"], self.plans_manager.plans)
+        self.progress = Progress(**outline["progress"])
         super().load_checkpoint(str(path))
         self._weights_from = path.name
 
     def _record_training(self) -> None:
         training_cases, validation_cases = self.do_split()
+        before = read_record(self.fold_folder) if self.progress.steps else {}
+        device = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type
         self._record(
             steps=self.progress.steps,
             training_seconds=self.progress.seconds,
             parameters=sum(parameter.numel() for parameter in self.network.parameters()),
-            device=torch.cuda.get_device_name(self.device)
-            if self.device.type == "cuda"
-            else self.device.type,
-            precision=str(self.compute_dtype()).removeprefix("torch."),
+            device=with_earlier(before.get("device"), device),
+            precision=with_earlier(before.get("precision"), str(self.compute_dtype()).removeprefix("torch.")),
             versions=versions(),
             settings=self.settings.model_dump(),
             training_cases=list(training_cases),

@@ -1,5 +1,6 @@
 """A fold's checkpoints: writing one never costs the last good one, and a damaged one is never loaded."""
 
+import errno
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -7,11 +8,15 @@ from typing import Any
 
 import torch
 
+from dataset_conversion.atomic import replacing
 from dataset_conversion.errors import InputError
-from nnunet_ext.files import replacing
 from nnunet_ext.training.settings import PLANS_KEY
 
 FINAL, LATEST, BEST, PREVIOUS = (f"checkpoint_{kind}.pth" for kind in ("final", "latest", "best", "previous"))
+
+
+class DamagedError(InputError):
+    """A checkpoint is gone, or its bytes are not those that were written."""
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
@@ -25,17 +30,37 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
         torch.save(checkpoint, file)
 
 
+def read_outline(path: Path) -> dict[str, Any]:
+    """A checkpoint's `progress` and `plans`. Raises `InputError` unless the whole file is sound."""
+    try:
+        if not (damage := _damage(path)):
+            outline = torch.load(path, map_location="meta", weights_only=False)
+            return {"progress": outline[PLANS_KEY]["progress"], "plans": outline["init_args"]["plans"]}
+    except MemoryError:
+        raise
+    except Exception as error:  # of the file system or the installation, so no reason to give the file up
+        raise InputError(
+            f"{path} cannot be read ({type(error).__name__}: {error}). Try again, with the versions in the "
+            "fold's run.json. To go on from an older checkpoint, move this one away and add --c."
+        ) from None
+    raise DamagedError(f"{path} is missing or damaged ({damage}).")
+
+
 def read_progress(path: Path) -> dict[str, Any]:
-    """How far a checkpoint's training had come. Raises `InputError` unless the whole file is sound."""
+    return read_outline(path)["progress"]
+
+
+def _damage(path: Path) -> str | None:
     try:
         with zipfile.ZipFile(path) as archive:  # torch does not check the sums that it writes
-            if archive.testzip():
-                raise zipfile.BadZipFile("a checksum is wrong")
-        return torch.load(path, map_location="cpu", mmap=True, weights_only=False)[PLANS_KEY]["progress"]
-    except (PermissionError, MemoryError):
+            return "a checksum is wrong" if archive.testzip() else None
+    except MemoryError:
         raise
     except Exception as error:  # damage to an archive's index can raise almost anything
-        raise InputError(f"{path} is missing or damaged ({error}).") from None
+        for cause in (error, error.__context__):  # zipfile calls a file that it cannot read no archive
+            if isinstance(cause, OSError) and cause.errno not in (None, errno.ENOENT, errno.EINVAL):
+                raise cause from None
+        return str(error) or type(error).__name__
 
 
 def newest_whole(fold: Path, say: Callable[[str], object], *, tidy: bool) -> Path | None:
@@ -49,7 +74,7 @@ def newest_whole(fold: Path, say: Callable[[str], object], *, tidy: bool) -> Pat
     for path in filter(Path.exists, (fold / name for name in (FINAL, LATEST, BEST, PREVIOUS))):
         try:
             steps[path] = read_progress(path)["steps"]
-        except InputError as error:
+        except DamagedError as error:
             damaged[path] = str(error)
     if damaged and not steps:
         raise InputError(
@@ -66,5 +91,6 @@ def newest_whole(fold: Path, say: Callable[[str], object], *, tidy: bool) -> Pat
 def diverged() -> InputError:
     return InputError(
         "Training has diverged: its values are no longer finite. Earlier checkpoints are untouched. "
-        "Train again with plans from `nnunet-ext plan`, with a lower --learning-rate or --precision fp32."
+        "Train again with plans from `nnunet-ext plan`, with a lower --learning-rate or --precision fp32. "
+        "BaselineUNetTrainer ignores both: FastUNetTrainer is the same network, and keeps to them."
     )

@@ -1,6 +1,5 @@
 """Ending one of nnU-Net's programs with the cause and the remedy, when the fault is not in the code."""
 
-import errno
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +8,8 @@ from pathlib import Path
 import torch
 from torch._dynamo.exc import TorchDynamoException
 
-from dataset_conversion.errors import InputError
+from dataset_conversion.errors import NO_ROOM, InputError
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_MEMORY = ("out of memory", "can't allocate memory", "Cannot allocate memory", "ALLOC_FAILED", "bad_alloc")
 _FULL_BELOW_BYTES = 2**20  # image writers report a full disk in their own words, or leave a short file
 
@@ -49,7 +47,7 @@ def _explanation(error: Exception, folder: Path | None, validating: bool) -> str
     for cause in _causes(error):
         if lacks_memory(cause):
             return f"Out of memory ({_first_line(cause)}). {less}"
-        if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
+        if isinstance(cause, OSError) and cause.errno in NO_ROOM:
             return _no_room(folder or cause.filename, cause.strerror, validating)
     if folder and folder.exists() and shutil.disk_usage(folder).free < _FULL_BELOW_BYTES:
         return _no_room(folder, _first_line(error), validating)

@@ -1,15 +1,14 @@
 """Refusals that keep a training from spoiling an earlier one, or from using plans that are out of date."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from dataset_conversion.errors import InputError
 from dataset_conversion.json_files import read_json
+from dataset_conversion.locks import lock
 from nnunet_ext.training.record import read_record
 from nnunet_ext.training.settings import PLANS_KEY
 
@@ -19,21 +18,18 @@ _OF_THE_DATASET = ("transpose_forward", "image_reader_writer", "foreground_inten
 _OF_A_CONFIGURATION = ("data_identifier", "spacing", "normalization_schemes", "use_mask_for_norm")
 
 
-@contextmanager
-def only_process_in(fold: Path) -> Iterator[None]:
-    """The system frees the lock when its process ends, however that happens."""
-    try:
-        held = FileLock(fold / "fold.lock", timeout=0).acquire()
-    except Timeout:
-        raise InputError(
-            f"Another process is training or validating {fold}. Wait for it, or stop it and add --c."
-        ) from None
-    with held:
-        yield
+def only_process_in(fold: Path) -> AbstractContextManager[object]:
+    refusal = f"Another process is training or validating {fold}. Wait for it, or stop it and add --c."
+    return lock(fold / "fold.lock", refusal)
 
 
 def has_checkpoints(fold: Path) -> bool:
     return any(fold.glob("checkpoint_*.pth"))
+
+
+def has_results(model: Path) -> bool:
+    """A fold's validation is still compared after its weights were deleted to save space."""
+    return any(has_checkpoints(fold) or (fold / "validation").exists() for fold in model.glob("fold_*"))
 
 
 def refuse_to_restart(fold: Path) -> None:
@@ -55,19 +51,28 @@ def refuse_other_cases(fold: Path, training: Sequence[str], validation: Sequence
 
 
 def refuse_other_plans(model: Path, trained_with: Path, plans: Mapping[str, Any]) -> None:
-    """All folds of a model share one plans file, so it must not change once any has a checkpoint."""
-    if not (trained_with.exists() and any(map(has_checkpoints, model.glob("fold_*")))):
+    """All folds of a model share one plans file, so it must not change once any has results."""
+    if not (trained_with.exists() and has_results(model)):
         return
-    if _essence(read_json(trained_with)) != _essence(json.loads(json.dumps(plans))):
+    if _essence(read_json(trained_with)) != _essence(plans):
         raise InputError(
             f"{model} was trained with other plans under the name {plans['plans_name']}. "
             "Give the new plans another --name, or move that folder away. The old ones are its plans.json."
         )
 
 
+def refuse_other_checkpoint(path: Path, trained_with: Mapping[str, Any], plans: Mapping[str, Any]) -> None:
+    """The shared file does not prove it: a fold may be copied in, or its plans replaced before it saved."""
+    if _essence(trained_with) != _essence(plans):
+        raise InputError(
+            f"{path} was trained with other plans than {plans['plans_name']} now holds. "
+            "Restore those, which are in its init_args, or move the fold away."
+        )
+
+
 def refuse_other_labels(model: Path, description: Mapping[str, Any]) -> None:
     """All folds share one dataset.json too, which says what the network's inputs and outputs mean."""
-    if not ((model / "dataset.json").exists() and any(map(has_checkpoints, model.glob("fold_*")))):
+    if not ((model / "dataset.json").exists() and has_results(model)):
         return
     before = read_json(model / "dataset.json")
     for key in ("labels", "regions_class_order", "channel_names"):
@@ -88,9 +93,10 @@ def refuse_stale_plans(preprocessed: Path, plans: Mapping[str, Any]) -> None:
         )
 
 
-def _essence(plans: dict[str, Any]) -> dict[str, Any]:
-    """Without the one setting that only trades time for memory."""
-    return plans | {PLANS_KEY: plans.get(PLANS_KEY, {}) | {"checkpointing": None}}
+def _essence(plans: Mapping[str, Any]) -> dict[str, Any]:
+    """As in a file, without the names of a folder that may move, or the setting that only saves memory."""
+    settings = plans.get(PLANS_KEY, {}) | {"checkpointing": None}
+    return json.loads(json.dumps({**plans, "dataset_name": None, "plans_name": None, PLANS_KEY: settings}))
 
 
 def _preprocessing(plans: Mapping[str, Any]) -> list[Any]:

@@ -3,7 +3,7 @@
 import math
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,8 +37,8 @@ class TrainingLoop:
         # The ranks talk on the host, since an exchange through the GPUs would wait for their queues.
         self._hosts: Any = distributed.new_group(backend="gloo") if trainer.is_ddp else None
 
-    def run(self) -> None:
-        """Train until the budget is spent. On a signal, save and end the process."""
+    def run(self, finish: Callable[[], None]) -> None:
+        """Train until the budget is spent, then `finish`. On a signal, save and end the process."""
         trainer, saved_at = self.trainer, time.monotonic()
         with self._stop:
             try:
@@ -52,7 +52,10 @@ class TrainingLoop:
                 if not self._stop.number:
                     raise
                 self._save_to_go_on()
-                raise SystemExit(128 + self._stop.number) from None
+            else:
+                finish()
+        if self._stop.number:
+            raise SystemExit(128 + self._stop.number)
 
     def run_epoch(self) -> None:
         trainer = self.trainer
@@ -60,6 +63,8 @@ class TrainingLoop:
         trainer.on_train_epoch_start()
         losses = self._train_until_epoch_ends()
         finite = losses[np.isfinite(losses)]
+        if skipped := len(losses) - len(finite):
+            trainer.print_to_log_file(f"Skipped {skipped} of {len(losses)} steps: their loss was not finite.")
         self._lost_steps = 0 if len(finite) else self._lost_steps + len(losses)
         if self._lost_steps > 1:
             raise diverged()

@@ -16,3 +16,8 @@ def read_record(fold: Path) -> dict[str, Any]:
 
 def add_to_record(fold: Path, facts: dict[str, Any]) -> None:
     write_json(fold / _NAME, read_record(fold) | facts)
+
+
+def with_earlier(earlier: str | None, now: str) -> str:
+    """A run that goes on elsewhere has used both devices, and its minutes are not those of either."""
+    return " and ".join(sorted({*(earlier or now).split(" and "), now}))

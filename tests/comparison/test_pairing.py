@@ -216,3 +216,11 @@ def test_training_time_means_the_same_for_our_trainers_and_stock_ones(make_study
         for log in study.train(trainer, shifted(1), settings=settings).glob("fold_*/training_log_*.txt"):
             log.write_text(log_text(range(3), seconds=8))
     assert set(findings_of().costs["training_seconds"]) == {24}
+
+
+def test_a_fold_that_was_validated_without_its_record_is_compared(make_study, findings_of):
+    study = make_study(2)
+    study.train("nnUNetTrainer", shifted(1))
+    for record in study.train("Ours", shifted(1), settings={}).glob("fold_*/run.json"):
+        write_json({"validated_checkpoint": "checkpoint_final.pth"}, record)
+    assert findings_of().trained == ["nnUNetTrainer", "Ours"]

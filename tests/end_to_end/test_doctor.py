@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from dataset_conversion.errors import InputError
 from nnunet_ext import discovery, versions
 from nnunet_ext.cli.app import app, main
+from nnunet_ext.experiments import checkup
 from nnunet_ext.programs import program
 
 STORES = ("nnUNet_raw", "nnUNet_preprocessed", "nnUNet_results")
@@ -53,6 +54,11 @@ def test_every_fault_is_listed_with_its_remedy(tmp_path, monkeypatch):
         r"skipped training",
     ):
         assert re.search(line, output), output
+
+
+def test_ctrl_c_in_the_trial_is_no_finding():
+    with pytest.raises(SystemExit, match="130"):
+        checkup._check("training", lambda: sys.exit(130))
 
 
 @pytest.mark.parametrize("found", ["2.6.4", "2.9.0", "2.80"])

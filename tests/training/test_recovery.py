@@ -1,5 +1,6 @@
 """Kills, damage, a full disk and other failures of a training, through nnU-Net's own `--c` logic."""
 
+import errno
 import json
 import multiprocessing
 import os
@@ -7,6 +8,7 @@ import random
 import shutil
 import signal
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,9 +17,10 @@ from filelock import FileLock
 from nnunetv2.run.run_training import maybe_load_checkpoint
 from nnunetv2.training.nnUNetTrainer import nnUNetTrainer as stock
 
-from nnunet_ext.training import loop
+from dataset_conversion import atomic
+from nnunet_ext.training import loop, signals
 from nnunet_ext.training.checkpoints import BEST, FINAL, LATEST, PREVIOUS, read_progress
-from tests.training.tools import DATASET, make_trainer
+from tests.training.tools import DATASET, make_plans, make_trainer
 
 OPTIONS = {"epochs": 1, "iterations": 6, "seed": 1}
 
@@ -135,6 +138,35 @@ def test_a_signal_after_the_last_step_still_stops_before_the_long_validation():
     assert steps(train("--c", iterations=1).fold_folder / FINAL) == 1
 
 
+def test_a_signal_during_the_final_save_waits_for_it():
+    trainer = launch(iterations=1)
+    end = trainer.on_train_end
+    trainer.on_train_end = lambda: (signal.raise_signal(signal.SIGINT), end())
+    with pytest.raises(SystemExit, match="130"):
+        trainer.run_training()
+    assert steps(trainer.fold_folder / FINAL) == 1
+
+
+def test_a_plot_that_fails_does_not_cost_the_final_checkpoint():
+    trainer = launch(iterations=1)
+    trainer.logger.local_logger.plot_now = failing_with(MemoryError())
+    with pytest.raises(SystemExit, match="Out of memory"):
+        trainer.run_training()
+    assert steps(trainer.fold_folder / FINAL) == 1
+
+
+def test_one_ctrl_c_that_arrives_twice_is_not_a_second(monkeypatch):
+    request = signals.StopRequest()
+    monkeypatch.setattr(signals, "_ECHO_SECONDS", 1000)
+    with request:
+        for _ in range(2):
+            signal.raise_signal(signal.SIGINT)
+        assert request.number == signal.SIGINT
+        monkeypatch.setattr(signals, "_ECHO_SECONDS", -1)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+
+
 def flip_a_bit(content):
     middle = len(content) // 2
     return (
@@ -153,6 +185,21 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(fold, damage, 
     train("--c")  # with nothing left that nnU-Net itself would load
     assert "from checkpoint_previous.pth, after 2 steps" in capsys.readouterr().out
     assert (steps(fold / FINAL), steps(fold / PREVIOUS)) == (6, 6)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error"),
+    [
+        (zipfile, "_EndRecData", OSError(errno.ESTALE, "Stale file handle")),
+        (zipfile.ZipFile, "testzip", OSError(errno.EIO, "Input/output error")),
+        (torch, "load", ModuleNotFoundError("No module named 'numpy._core'")),
+    ],
+)
+def test_a_fault_of_the_system_is_not_taken_for_damage(fold, owner, name, error, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"cannot be read.*Try again"):
+        patch.setattr(owner, name, failing_with(error))
+        launch("--c")
+    assert launch("--c").progress.steps == 3
 
 
 def test_the_best_checkpoint_is_continued_if_it_is_the_newest(fold):
@@ -176,9 +223,10 @@ def test_damage_never_starts_a_fold_again_or_is_validated(fold):
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux")
 @pytest.mark.parametrize("name", [LATEST, "run.json", "../plans.json"])
-def test_a_full_disk_is_named_and_costs_no_file(fold, name):
+def test_a_full_disk_is_named_and_costs_no_file(fold, name, monkeypatch):
     trainer, before = launch("--c"), (fold / name).read_bytes()
-    (fold / f"{name}.{os.getpid()}.partial").symlink_to("/dev/full")
+    monkeypatch.setattr(atomic, "_draft_of", lambda path: path.with_name(f"{path.name}.partial"))
+    (fold / f"{name}.partial").symlink_to("/dev/full")
     with pytest.raises(SystemExit, match=r"is full \(No space left on device\).*--c"):
         trainer.run_training()
     assert (fold / name).read_bytes() == before
@@ -219,11 +267,54 @@ def test_other_folds_or_settings_are_refused_before_anything_is_loaded(
         launch(flag)
 
 
-def test_divergence_is_noticed_in_epochs_of_one_step():
+def test_a_checkpoint_is_refused_under_other_plans_whatever_the_shared_file_says(fold):
+    (fold.parent / "plans.json").write_text(json.dumps(make_plans(**OPTIONS | {"epochs": 9})))
+    with pytest.raises(SystemExit, match=r"checkpoint_latest\.pth was trained with other plans"):
+        launch("--c", epochs=9)
+
+
+def test_a_validated_fold_without_weights_still_holds_the_plans(fold):
+    shutil.rmtree(fold)
+    (fold.with_name("fold_1") / "validation").mkdir(parents=True)
+    with pytest.raises(SystemExit, match="other plans"):
+        train(epochs=9)
+
+
+def test_plans_that_are_out_of_date_are_not_validated_with(preprocessed):
+    origin = make_plans()
+    origin["configurations"]["3d_fullres"]["spacing"] = [2.0, 1.0, 1.0]
+    (preprocessed / DATASET / "coarser.json").write_text(json.dumps(origin))
+    trainer = launch()
+    trainer.plans_manager.plans["derived_from"] = "coarser"
+    with pytest.raises(SystemExit, match="planned again"):
+        trainer.perform_actual_validation()
+
+
+def test_a_model_goes_on_after_its_dataset_is_renamed(fold, preprocessed, tmp_path, monkeypatch):
+    name = "Dataset002_Moved"
+    shutil.copytree(preprocessed / DATASET, tmp_path / "moved" / name)
+    fold.parents[1].rename(fold.parents[2] / name)
+    monkeypatch.setenv("nnUNet_preprocessed", str(tmp_path / "moved"))
+    monkeypatch.setattr("tests.training.tools.DATASET", name)
+    assert launch("--c").progress.steps == 3
+
+
+def test_the_record_has_every_device_that_trained_and_no_other(fold):
+    path = fold / "run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"device": "A100"}))
+    train("--c")
+    assert json.loads(path.read_text())["device"] == "A100 and cpu"
+    before = [file.stat().st_mtime_ns for file in (path, fold / FINAL)]
+    assert train("--c").progress.steps == 6
+    assert [file.stat().st_mtime_ns for file in (path, fold / FINAL)] == before
+
+
+def test_divergence_is_noticed_in_epochs_of_one_step(capsys):
     trainer = launch()
     trainer.train_step = lambda batch: {"loss": torch.tensor(torch.nan)}
-    with pytest.raises(SystemExit, match="diverged"):
+    with pytest.raises(SystemExit, match=r"diverged.*FastUNetTrainer"):
         trainer.run_training()
+    assert "Skipped 1 of 1 steps" in capsys.readouterr().out
     assert trainer.progress.steps == 2
 
 
