@@ -1,5 +1,6 @@
 """`nnunet-ext segment`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -44,8 +45,14 @@ def segment(
     if source and not source.exists():
         raise InputError(f"{source} does not exist. Give a patient's folder, a download, or a table.")
 
-    from dataset_conversion.summary import counted, fault_list
-    from nnunet_ext.inference.segmenter import Segmenter
+    # These libraries make countless objects that stay, which the collector would search again and again.
+    gc.disable()
+    try:
+        from dataset_conversion.summary import counted, fault_list
+        from nnunet_ext.inference.segmenter import Segmenter
+    finally:
+        gc.freeze()
+        gc.enable()
 
     segmenter = Segmenter(
         model,

@@ -47,9 +47,10 @@ class Ensemble:
         for model in self.models:
             missing = [name for name in model.sequences if name not in scans.images]
             if missing and not (model.allows_missing and len(missing) < len(model.sequences)):
+                verb, them = ("is", "it") if len(missing) == 1 else ("are", "them")
                 raise InputError(
-                    f"Its {' and '.join(missing)} is missing or blank, and {model.folder.name} needs it. "
-                    "Add that scan, or use a model that was trained with --modality-dropout."
+                    f"Its {' and '.join(missing)} {verb} missing or blank, and {model.folder.name} needs "
+                    f"{them}. Add {them}, or use a model that was trained with --modality-dropout."
                 )
 
     def check_skull(self, scans: Scans) -> None:

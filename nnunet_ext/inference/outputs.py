@@ -125,7 +125,7 @@ class OutputFolder:
             path.unlink(missing_ok=True)
             return table
         with TemporaryDirectory(prefix=".writing-", dir=self.folder) as scratch:
-            write_csv(table, draft := Path(scratch, VOLUMES))
+            write_csv(table, draft := Path(scratch, "table"))
             if (digest := _digest(draft)) not in ours:
                 with history.open("a") as file:
                     print(digest, file=file)

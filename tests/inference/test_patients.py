@@ -1,5 +1,6 @@
 """Finding patients, refusing faulty ones, and the output folder."""
 
+import gc
 import os
 import shutil
 
@@ -182,7 +183,7 @@ def test_a_model_with_modality_dropout_gets_zeros_for_what_is_missing(tmp_path):
     assert outcome.volumes["missing"].tolist() == ["T1ce FLAIR"]
     assert "no scan" in outcome.faults[CASE]
     edit_checkpoint(model, lambda content: content.update(trainer_name="nnUNetTrainer"))  # which drops none
-    assert "is missing" in Segmenter(model).segment(files, tmp_path / "stock").faults["p"]
+    assert "T1ce and FLAIR are missing" in Segmenter(model).segment(files, tmp_path / "stock").faults["p"]
 
 
 @pytest.mark.parametrize(
@@ -308,6 +309,7 @@ def test_the_command_and_its_exit_status(tmp_path, model, monkeypatch, capsys):
     assert run(*words, "--labels", "brats2021") == 0
     assert "4 enhancing tumour" in capsys.readouterr().out
     assert nib.load(tmp_path / f"out/{CASE}.nii.gz").get_fdata().max() == 4
+    assert gc.isenabled()
     assert "either INPUT" in run(root, *words)
     assert "same image" in run(*words[:-1], words[1])
     (root / CASE / f"{CASE}_t1.nii.gz").unlink()
