@@ -44,7 +44,7 @@ def find_cases(paths: Sequence[Path], choices: Choices = _ALL_FILES, workers: in
     findings = Findings(skipped=dict(listing.skipped))
     candidates = _from_folders(listing, choices, findings)
     for path, source in table.source_names(tables).items():
-        claims, faults = table.table_claims(path, source, choices.sequences)
+        claims, faults = table.table_claims(path, source, choices)
         findings.sources_in[path.resolve()] = {source}
         findings.faults |= faults
         for claim in claims:

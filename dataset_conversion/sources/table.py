@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
-from dataset_conversion.cases import LABEL, SEQUENCE_BY_SPELLING, Identity, ImageFile
+from dataset_conversion.cases import LABEL, SEQUENCE_BY_SPELLING, Choices, Identity, ImageFile
 from dataset_conversion.sources.base import Claim
 from dataset_conversion.tables import Row, read_table
 
@@ -31,31 +31,36 @@ def source_names(tables: Sequence[Path]) -> dict[Path, str]:
     return names
 
 
-def table_claims(table: Path, source: str, sequences: tuple[str, ...]) -> tuple[list[Claim], dict[str, str]]:
+def table_claims(table: Path, source: str, choices: Choices) -> tuple[list[Claim], dict[str, str]]:
     """What the rows say about files, and the faults of the rows that cannot be used."""
+    listed = ", ".join(choices.sequences)
+    needed = {"case", "patient", *choices.sequences}
+    described = f"the columns case, patient, {listed} and label; --sequences chooses fewer."
+    if choices.to_segment:
+        needed, described = {"case"}, f"the column case, and one for each sequence: {listed}."
     rows = read_table(
         table,
         lambda heading: _COLUMNS.get(re.sub(r"(file)?(path|name)$|file$", "", heading)),
-        {"case", "patient", *sequences}.issubset,
-        f"the columns case, patient, {', '.join(sequences)} and label; --sequences chooses fewer.",
+        lambda found: needed.issubset(found) and any(name in found for name in choices.sequences),
+        described,
     )
     entries = cache(_entries)
     claims: list[Claim] = []
     faults: dict[str, str] = {}
     for row in rows:
         name, patient = (unicodedata.normalize("NFC", row.cells.get(key, "")) for key in ("case", "patient"))
-        identity = Identity(name or f"{table.name} row {row.number}", patient, source, None)
-        roles = [role for role in (*sequences, LABEL) if role in row.cells]
+        identity = Identity(name or f"{table.name} row {row.number}", patient or name, source, None)
+        roles = [role for role in choices.roles if role in row.cells]
         paths = {role: _locate(table.parent, row.cells[role], entries) for role in roles}
-        if problem := _problem(row, name, paths):
+        if problem := _problem(row, name, paths, needed):
             faults[identity.name] = f"{table}, row {row.number}: {problem}"
         else:
             claims += [Claim(identity, role, ImageFile(path), origin="table") for role, path in paths.items()]
     return claims, faults
 
 
-def _problem(row: Row, name: str, paths: dict[str, Path]) -> str | None:
-    if empty := [column for column in ("case", "patient") if column not in row.cells]:
+def _problem(row: Row, name: str, paths: dict[str, Path], needed: set[str]) -> str | None:
+    if empty := [column for column in ("case", "patient") if column in needed - row.cells.keys()]:
         return f"fill in the {' and the '.join(empty)}."
     if not _SAFE_NAME.fullmatch(name) or len(name.encode()) > _MAX_NAME_BYTES:
         return (
