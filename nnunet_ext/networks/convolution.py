@@ -21,4 +21,14 @@ class Conv3d(nn.Conv3d):
             # oneDNN's bf16 kernels give wrong weight gradients on maps this thin, such as a bottleneck.
             with computing_in(torch.float32, input.device):
                 return F.conv3d(input.float(), *arguments).to(input.dtype)
+        if len(input) == 1 and input.dtype == torch.float32 and _runs_on_onednn(input):
+            # For one small fp32 image, torch would choose its own kernel, which takes twice as long.
+            return torch.mkldnn_convolution(
+                input, weight, self.bias, padding, self.stride, dilation, self.groups
+            )
         return F.conv3d(input, *arguments)
+
+
+def _runs_on_onednn(input: Tensor) -> bool:
+    plain = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
+    return input.device.type == "cpu" and plain and torch.backends.mkldnn.is_available()

@@ -59,6 +59,16 @@ def test_bf16_convolution_and_its_gradients_are_right_on_thin_maps(stride, dilat
         assert all(relative_error(a, b) < 0.01 for a, b in zip(*results, strict=True)), size
 
 
+@pytest.mark.parametrize(("stride", "dilation", "groups"), [(1, 1, 1), (2, 1, 1), (1, 6, 1), (1, 1, 4)])
+def test_one_small_image_gets_the_convolution_that_it_gets_in_a_batch(stride, dilation, groups):
+    layer, x = Conv3d(8, 16, 3, stride, dilation, dilation, groups), torch.randn(2, 8, 4, 7, 9)
+    results = [
+        (y, *torch.autograd.grad(y.square().sum(), [x, layer.weight, layer.bias]))
+        for y in (layer(x.requires_grad_()[:1]), layer(x)[:1])
+    ]
+    assert all(relative_error(a, b) < 1e-5 for a, b in zip(*results, strict=True))
+
+
 @pytest.mark.parametrize("size", [(16, 24, 8), (2, 3, 1), (5, 7, 9)])
 def test_resize_is_trilinear_interpolation(size):
     x = torch.randn(2, 3, 8, 12, 4)
