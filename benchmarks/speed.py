@@ -23,10 +23,11 @@ from benchmarks.harness import alternating, report
 from benchmarks.workloads import Contender
 
 STOCK, TACA, ECAT, PLAIN = "nnUNetTrainer", "TacaRNetTrainer", "ECATBraTSTrainer", "PlainECATBraTSTrainer"
+PLUS = "TacaRNetPlusTrainer"
 _WHOLE_PROCESS = {"calls": (1, 1), "warm_up": (0, 0), "in_child": True}
 CONTESTS = {
-    "step": Contest(workloads.training_step, (STOCK, TACA, "FastUNetTrainer", ECAT)),
-    "forward": Contest(workloads.forward_pass, (STOCK, TACA, ECAT)),
+    "step": Contest(workloads.training_step, (STOCK, TACA, PLUS, "FastUNetTrainer", ECAT)),
+    "forward": Contest(workloads.forward_pass, (STOCK, TACA, PLUS, ECAT)),
     "ecat-forward": Contest(workloads.forward_pass, (PLAIN, ECAT)),
     "ecat-step": Contest(workloads.training_step, (PLAIN, ECAT), changes={"patch_size": (96, 96, 96)}),
     "batches": Contest(workloads.batches, (STOCK, TACA), calls=(30, 30), clock=time.process_time),

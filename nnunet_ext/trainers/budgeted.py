@@ -157,8 +157,7 @@ class BudgetedTrainer(nnUNetTrainer):
         with finite_statistics(self.network):
             parts = split_batch(batch, self.passes_per_step())
             loss = accumulate(self.network, self.loss, parts, self.grad_scaler, self.forward_context)
-        apply_gradients(self.optimizer, self.grad_scaler)
-        return {"loss": loss}
+        return {"loss": loss.where(apply_gradients(self.optimizer, self.grad_scaler), math.nan)}
 
     def _with_sequences_missing(self, images: torch.Tensor) -> torch.Tensor:
         probability, seed = self.settings.modality_dropout, self.settings.seed
@@ -342,6 +341,7 @@ class _Rate:
         self.trainer = trainer
 
     def step(self, epoch: int | None = None) -> None:
-        trainer = self.trainer
+        trainer, recipe = self.trainer, self.trainer.recipe
+        factor = recipe.decay(trainer.budget.spent(trainer.progress)) * recipe.pace(trainer.progress.steps)
         for group in trainer.optimizer.param_groups:
-            group["lr"] = trainer.initial_lr * trainer.recipe.decay(trainer.budget.spent(trainer.progress))
+            group["lr"] = trainer.initial_lr * factor

@@ -10,11 +10,12 @@ import torch
 from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
 from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
-from torch import nn
+from torch import Tensor, nn
 
 from dataset_conversion.errors import InputError
 from nnunet_ext.networks.base import SegmentationNetwork
 from nnunet_ext.networks.precision import compute_dtype
+from nnunet_ext.networks.resize import resize
 from nnunet_ext.trainers.budgeted import BudgetedTrainer
 from nnunet_ext.training.allocator import keep_freed_memory
 from nnunet_ext.training.loader import PatchLoader, TargetFormat
@@ -46,7 +47,7 @@ class FastTrainer(BudgetedTrainer):
         raise NotImplementedError
 
     def output_weights(self) -> tuple[float, ...]:
-        """The loss weight of each of the network's full-size outputs."""
+        """The loss weight of each of the network's outputs."""
         return (1.0,)
 
     def make_loss(self) -> nn.Module | None:
@@ -108,7 +109,7 @@ class FastTrainer(BudgetedTrainer):
             return torch.compile(loss) if self._do_i_compile() else loss
         # nnU-Net's own wrapper would halve each output's weight and zero the last.
         self.enable_deep_supervision = False
-        stock = super()._build_loss()
+        stock = _AtFullSize(super()._build_loss())
         self.enable_deep_supervision = True
         return DeepSupervisionWrapper(stock, [w / sum(self.output_weights()) for w in self.output_weights()])
 
@@ -156,7 +157,17 @@ class FastTrainer(BudgetedTrainer):
         return training, PatchLoader(plain, targets, **shared)
 
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
-        with torch.compiler.set_stance(
-            "force_eager"
-        ):  # as nnUNetv2_predict runs it, and with no third compile
+        # Eagerly, as nnUNetv2_predict runs it, and with no third compile.
+        with torch.compiler.set_stance("force_eager"):
             super().perform_actual_validation(save_probabilities)
+
+
+class _AtFullSize(nn.Module):
+    """nnU-Net's loss, for an output that may be coarser than its target."""
+
+    def __init__(self, loss: nn.Module) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        return self.loss(resize(logits, target.shape[2:]), target)

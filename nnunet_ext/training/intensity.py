@@ -90,6 +90,12 @@ def shift_by_a_tenth(image: Tensor, context: Context) -> None:
     image.add_(context.rng.uniform(-0.1, 0.1))
 
 
+def scale_and_shift_each(image: Tensor, context: Context) -> None:
+    """After normalising, a tissue's level still depends on the scanner and on the tumour's size."""
+    for channel in image:
+        channel.mul_(context.rng.uniform(0.75, 1.3)).add_(context.rng.uniform(-0.3, 0.3))
+
+
 NNUNET_INTENSITY: tuple[tuple[float, IntensityChange], ...] = (
     (0.1, add_noise),
     (0.2, blur),

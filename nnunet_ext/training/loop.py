@@ -64,7 +64,9 @@ class TrainingLoop:
         losses = self._train_until_epoch_ends()
         finite = losses[np.isfinite(losses)]
         if skipped := len(losses) - len(finite):
-            trainer.print_to_log_file(f"Skipped {skipped} of {len(losses)} steps: their loss was not finite.")
+            trainer.print_to_log_file(
+                f"Skipped {skipped} of {len(losses)} steps: their values were not finite."
+            )
         self._lost_steps = 0 if len(finite) else self._lost_steps + len(losses)
         if self._lost_steps > 1:
             raise diverged()

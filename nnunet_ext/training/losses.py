@@ -22,7 +22,8 @@ class DiceLoss(nn.Module):
         ignore_label: nnU-Net's ignore label. With regions it is the target's extra last channel.
         squared: Square the probabilities in Dice's denominator.
         cross_entropy: Add the cross-entropy.
-        weights: The weight of each full-size output.
+        weights: The weight of each output. One at a coarser stride is scored against the share of each of
+            its voxels that the class fills.
     """
 
     def __init__(
@@ -42,19 +43,27 @@ class DiceLoss(nn.Module):
         self.weights = tuple(weights)
 
     def forward(self, outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
-        truth, valid = self._one_hot(targets[0].flatten(2), outputs[0].shape[1])
-        truth = truth.to(outputs[0].dtype)
-        terms = [self._term(logits.flatten(2), truth, valid) for logits in outputs]
+        truth, valid = self._one_hot(targets[0], outputs[0].shape[1])
+        levels = {tuple(truth.shape[2:]): (truth.to(outputs[0].dtype), valid)}
+        terms = []
+        for logits in outputs:
+            while tuple(logits.shape[2:]) not in levels:
+                truth, valid = _halved(*list(levels.values())[-1])
+                levels[tuple(truth.shape[2:])] = truth, valid
+            truth, valid = levels[tuple(logits.shape[2:])]
+            terms.append(
+                self._term(logits.flatten(2), truth.flatten(2), None if valid is None else valid.flatten(2))
+            )
         return torch.stack([weight * term for weight, term in zip(self.weights, terms, strict=True)]).sum()
 
     def _one_hot(self, target: Tensor, classes: int) -> tuple[Tensor, Tensor | None]:
-        """The truth as (batch, classes, voxels), and which voxels count if not all do."""
+        """The truth as (batch, classes, z, y, x), and which voxels count if not all do."""
         if self.regions:
             if self.ignore_label is None:
                 return target, None
             return target[:, :-1] & ~target[:, -1:], ~target[:, -1:]
         valid = None if self.ignore_label is None else target != self.ignore_label
-        return target == torch.arange(classes, device=target.device)[:, None], valid
+        return target == torch.arange(classes, device=target.device).view(-1, 1, 1, 1), valid
 
     def _term(self, logits: Tensor, truth: Tensor, valid: Tensor | None) -> Tensor:
         if self.regions:
@@ -65,11 +74,24 @@ class DiceLoss(nn.Module):
             probabilities = logarithms.exp() if valid is None else logarithms.exp() * valid
             overlap, entropy = (probabilities * truth).sum(2), -(logarithms * truth).sum(2)
             predicted = (probabilities.square() if self.squared else probabilities).sum(2)
-        dice = (2 * overlap + _SMOOTH) / (predicted + truth.sum(2) + _SMOOTH)
+        actual = (truth.square() if self.squared else truth).sum(2)
+        dice = (2 * overlap + _SMOOTH) / (predicted + actual + _SMOOTH)
         loss = 1 - (dice if self.regions else dice[:, 1:]).mean()
         if not self.cross_entropy:
             return loss
         return loss + entropy.sum() / (truth[:, 0].numel() if valid is None else valid.sum().clamp_min(1))
+
+
+def _halved(truth: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """The truth at twice the stride. A coarse voxel counts only if all of its parts do."""
+    kernel = [min(2, side) for side in truth.shape[2:]]
+    if max(kernel) == 1:
+        raise ValueError("An output's size must be the patch's, halved some times and rounded up")
+    truth = F.avg_pool3d(truth, kernel, ceil_mode=True)
+    if valid is None:
+        return truth, None
+    valid = F.avg_pool3d(valid.float(), kernel, ceil_mode=True) == 1
+    return truth * valid, valid
 
 
 class _SigmoidSums(torch.autograd.Function):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nnunet_ext.training.intensity import NNUNET_INTENSITY, IntensityChange
-from nnunet_ext.training.schedule import polynomial
+from nnunet_ext.training.schedule import polynomial, steady
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,6 +14,7 @@ class Recipe:
 
     Attributes:
         decay: The learning rate's factor, given the share of the budget spent.
+        pace: A second factor, given the number of steps taken.
         rotate_and_scale: Use nnU-Net's spatial augmentation. Every recipe flips.
         intensity: The changes of intensity, each with its probability.
         foreground_share: The share of a batch that is centred on a labelled voxel.
@@ -22,10 +23,11 @@ class Recipe:
         passes: Train for this many epochs, each one pass over the training cases.
     """
 
-    optimiser: Literal["sgd", "adamw"] = "sgd"
+    optimiser: Literal["sgd", "adamw", "muon"] = "sgd"
     learning_rate: float = 1e-2
     weight_decay: float = 3e-5
     decay: Callable[[float], float] = polynomial
+    pace: Callable[[int], float] = steady
     rotate_and_scale: bool = True
     intensity: tuple[tuple[float, IntensityChange], ...] = NNUNET_INTENSITY
     foreground_share: float = 0.33

@@ -33,6 +33,15 @@ class Budget:
         return min(epochs / self.epochs, 1.0)
 
 
+def steady(steps: int) -> float:
+    return 1.0
+
+
+def rise_and_ease(steps: int) -> float:
+    """Warm up over 20 steps. From step 4,000 fall as one over the root: a long run wants a lower rate."""
+    return min((steps + 1) / 20, 1.0, math.sqrt(4000 / (steps + 1)))
+
+
 def polynomial(spent: float) -> float:
     """nnU-Net's decay, as a factor of the first rate."""
     return (1 - spent) ** 0.9

@@ -35,7 +35,7 @@ class Settings(BaseModel):
     precision: Precision = "auto"
     mirroring: bool = True
     recipe: RecipeName = "default"
-    widths: tuple[_Width, _Width, _Width, _Width, _Width] = (16, 32, 64, 128, 256)
+    widths: tuple[_Width, _Width, _Width, _Width, _Width] | None = None
     swin_width: int = Field(48, ge=12, le=384, multiple_of=12)
     checkpointing: bool = False
     modality_dropout: float = Field(0.0, ge=0, le=0.9)

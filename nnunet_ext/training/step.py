@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from nnunet_ext.training.muon import Muon
 from nnunet_ext.training.recipes import Recipe
 
 Batch = dict[str, Any]  # nnU-Net's: the images under "data", and a list under "target"
@@ -17,14 +18,15 @@ _MAX_GRADIENT_NORM = 12  # nnU-Net's
 
 def make_optimiser(network: nn.Module, recipe: Recipe, *, fused: bool) -> torch.optim.Optimizer:
     options: dict[str, Any] = {"lr": recipe.learning_rate, "weight_decay": recipe.weight_decay}
+    if recipe.optimiser == "muon":
+        return Muon(network.parameters(), **options)
     if fused:
         options["fused"] = True
     if recipe.optimiser == "adamw":
         return torch.optim.AdamW(network.parameters(), **options)
     optimiser = torch.optim.SGD(network.parameters(), momentum=0.99, nesterov=True, **options)
-    for (
-        parameter
-    ) in network.parameters():  # fused SGD leaves these uninitialised if its first step is skipped
+    # Fused SGD leaves these uninitialised if its first step is skipped.
+    for parameter in network.parameters():
         optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return optimiser
 
@@ -69,17 +71,22 @@ def finite_statistics(network: nn.Module) -> Iterator[None]:
         torch.where(buffer.isfinite(), buffer, before, out=buffer)
 
 
-def apply_gradients(optimiser: torch.optim.Optimizer, scaler: torch.amp.GradScaler | None) -> None:
-    """Clip the gradients as nnU-Net does and step, unless they are not finite."""
+def apply_gradients(optimiser: torch.optim.Optimizer, scaler: torch.amp.GradScaler | None) -> Tensor:
+    """Clip the gradients as nnU-Net does and step, unless they are not finite. Returns whether they are.
+
+    An overflow does not count while the scaler can still lower its scale.
+    """
     if scaler:
         scaler.unscale_(optimiser)
     finite = nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], _MAX_GRADIENT_NORM).isfinite()
     if scaler:
         scaler.step(optimiser)
         scaler.update()
-    elif optimiser.defaults.get("fused"):
+        return finite | (scaler.scale(torch.ones((), device=finite.device)) > 1)
+    if optimiser.defaults.get("fused"):
         # The flag by which GradScaler has a fused optimiser skip a step, without waiting for the GPU.
         optimiser.found_inf = (~finite).float()  # type: ignore[attr-defined]
         optimiser.step()
     elif finite:
         optimiser.step()
+    return finite

@@ -320,6 +320,8 @@ def test_the_command_and_its_exit_status(tmp_path, model, monkeypatch, capsys):
 def test_a_table_needs_only_the_case_and_the_sequences_that_there_are(tmp_path):
     model = write_model(tmp_path / "model", "BaselineUNetTrainer", modality_dropout=0.3)
     files = patient(tmp_path / "p")
-    (tmp_path / "cases.csv").write_text(f"Case;T1;FLAIR;label\nseven;{files['T1']};{files['FLAIR']};gone.nii\n")
+    (tmp_path / "cases.csv").write_text(
+        f"Case;T1;FLAIR;label\nseven;{files['T1']};{files['FLAIR']};gone.nii\n"
+    )
     volumes = Segmenter(model).segment(tmp_path / "cases.csv", tmp_path / "out").volumes
     assert volumes[["case", "missing"]].values.tolist() == [["seven", "T1ce T2"]]

@@ -17,6 +17,7 @@ from tests.networks.tools import DEVICES, exact, gradient, relative_error
 from tests.training.tools import build_network
 
 PAPERS = ["TacaRNetTrainer", "ECATBraTSTrainer"]
+OURS = ["TacaRNetPlusTrainer", "FastUNetTrainer"]
 COMPARATORS = ["SegResNetTrainer", "UNETRTrainer", "SwinUNETRTrainer", "CATBraTSTrainer"]
 
 
@@ -48,7 +49,7 @@ def test_no_weight_is_cut_off_from_the_loss(name):
     ] == []
 
 
-@pytest.mark.parametrize("name", PAPERS + COMPARATORS)
+@pytest.mark.parametrize("name", [*PAPERS, *COMPARATORS, "TacaRNetPlusTrainer"])
 @pytest.mark.parametrize("patch", [(128, 112, 160), (40, 56, 40), (9, 33, 17)])
 def test_any_patch_size_works(name, patch):
     # Real arithmetic is worth its time for the papers' networks; shapes alone show the others' padding.
@@ -65,7 +66,7 @@ def test_padding_does_not_move_the_image():
     )
 
 
-@pytest.mark.parametrize("name", [*PAPERS, "FastUNetTrainer"])
+@pytest.mark.parametrize("name", PAPERS + OURS)
 @pytest.mark.parametrize(
     ("device", "chosen"),
     [("cpu", "auto"), *(pytest.param("cuda", chosen, marks=pytest.mark.cuda) for chosen in ("auto", "fp16"))],
@@ -114,7 +115,7 @@ def test_a_processor_without_bf16_computes_in_fp32():
     assert subprocess.check_output([sys.executable, "-c", script], env=limited).strip() == b"torch.float32"
 
 
-@pytest.mark.parametrize("name", [*PAPERS, "FastUNetTrainer"])
+@pytest.mark.parametrize("name", PAPERS + OURS)
 def test_compiles_as_one_graph_with_the_same_result(name):
     network = build_network(name, precision="fp32", deep=True, checkpointing=True)
     image = torch.randn(2, 4, 32, 32, 64)

@@ -61,3 +61,17 @@ def test_the_fused_gradient_matches_finite_differences(squared):
     assert torch.autograd.gradcheck(lambda logits: loss([logits], [truth]), logits)
     compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(*(torch.autograd.grad(f([logits], [truth]), logits) for f in (compiled, loss)))
+
+
+@pytest.mark.parametrize("regions", [True, False])
+def test_a_coarse_output_is_scored_against_the_share_that_each_class_fills(regions):
+    labels = torch.tensor([1, 1, 1, 0, 0, 0, 2, 1, 1]).view(1, 1, 1, 1, 9)  # 2 is ignored
+    target = torch.cat([labels == 1, labels == 2], dim=1) if regions else labels
+    loss = DiceLoss(regions=regions, ignore_label=2, squared=True, cross_entropy=True, weights=(0, 1))
+    coarse = torch.tensor([30.0, 0, -30, 5, 30]).view(1, 1, 1, 1, 5)
+    coarse = coarse if regions else torch.cat([torch.zeros_like(coarse), coarse], dim=1)
+    fine = torch.zeros(1, coarse.shape[1], 1, 1, 9)
+    # Only the half-filled voxel's entropy is left, over the four voxels that count.
+    assert loss([fine, coarse], [target]).item() == pytest.approx(log(2) / 4, abs=1e-5)
+    with pytest.raises(ValueError, match="halved"):
+        loss([fine, coarse[..., :4]], [target])

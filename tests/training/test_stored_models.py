@@ -9,7 +9,7 @@ import torch
 from nnunet_ext.trainers import TRAINERS
 from nnunet_ext.training.settings import Settings
 from tests.training import pins
-from tests.training.tools import make_trainer
+from tests.training.tools import build_network, make_trainer
 
 PINS = json.loads(pins.FILE.read_text())
 # A plans file holds only the settings that were chosen, so a model relies on the defaults too.
@@ -24,7 +24,7 @@ DEFAULTS_AND_CHOICES = {
     "precision": ("auto", "bf16", "fp16", "fp32"),
     "mirroring": (True, False),
     "recipe": ("default", "paper", "nnunet"),
-    "widths": ([16, 32, 64, 128, 256], [4, 8, 8, 16, 16]),
+    "widths": (None, [16, 32, 64, 128, 256], [4, 8, 8, 16, 16]),
     "swin_width": (48, 12),
     "checkpointing": (False, True),
     "modality_dropout": (0, 0.2),
@@ -48,6 +48,15 @@ def test_stored_settings_mean_what_they_did(name, values):
     assert Settings.from_plans({}).model_dump(mode="json")[name] == values[0]
     for value in values:
         assert Settings.from_plans({"nnunet_ext": {name: value}}).model_dump(mode="json")[name] == value
+
+
+@pytest.mark.parametrize(
+    ("trainer", "widths"),
+    [("TacaRNetTrainer", [16, 32, 64, 128, 256]), ("TacaRNetPlusTrainer", [8, 16, 32, 64, 128])],
+)
+def test_the_default_widths_stay(trainer, widths):
+    stages = build_network(trainer, widths=None).encoder.stages
+    assert [stage[0].conv.out_channels for stage in stages] == widths
 
 
 def test_a_checkpoint_in_the_first_release_s_layout_is_continued():

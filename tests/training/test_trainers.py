@@ -34,7 +34,7 @@ def checkpoint(trainer, name="final"):
 def test_names_are_frozen_and_classes_pickle():
     taca = "axial coronal sagittal noASPP noCFP noARA noMSCF onlyTACR onlyPD"
     ecat = "groups2 noAttention noShuffle noShuffleNoAttention"
-    plain = "TacaRNet ECATBraTS SegResNet UNETR SwinUNETR CATBraTS BaselineUNet FastUNet"
+    plain = "TacaRNetPlus TacaRNet ECATBraTS SegResNet UNETR SwinUNETR CATBraTS BaselineUNet FastUNet"
     assert set(TRAINERS) == {
         *(f"TacaRNetTrainer_{suffix}" for suffix in taca.split()),
         *(f"ECATBraTSTrainer_{suffix}" for suffix in ecat.split()),
@@ -45,7 +45,9 @@ def test_names_are_frozen_and_classes_pickle():
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("labels", LABELS)
-@pytest.mark.parametrize("name", ["TacaRNetTrainer", "ECATBraTSTrainer", "FastUNetTrainer"])
+@pytest.mark.parametrize(
+    "name", ["TacaRNetPlusTrainer", "TacaRNetTrainer", "ECATBraTSTrainer", "FastUNetTrainer"]
+)
 def test_trains_on_every_kind_of_label(name, labels, device):
     trainer = ready(name, labels=labels, device=device, epochs=1, iterations=2)
     before = weights(trainer)
@@ -57,18 +59,22 @@ def test_trains_on_every_kind_of_label(name, labels, device):
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper", "nnunet"])
-@pytest.mark.parametrize("name", ["TacaRNetTrainer", "ECATBraTSTrainer", "SegResNetTrainer"])
+@pytest.mark.parametrize(
+    "name", ["TacaRNetPlusTrainer", "TacaRNetTrainer", "ECATBraTSTrainer", "SegResNetTrainer"]
+)
 def test_every_recipe_runs(name, recipe):
     trainer = make_trainer(name, recipe=recipe, epochs=1, iterations=1, patch_size=[16] * 3, batch_size=1)
     trainer.run_training()
     assert json.loads(Path(trainer.output_folder, "run.json").read_text())["steps"] == 1
-    assert isinstance(trainer.optimizer, torch.optim.SGD if recipe == "nnunet" else torch.optim.AdamW)
+    own = "Muon" if (name, recipe) == ("TacaRNetPlusTrainer", "default") else "AdamW"
+    assert type(trainer.optimizer).__name__ == ("SGD" if recipe == "nnunet" else own)
 
 
 @pytest.mark.parametrize(
     ("name", "options", "rate", "decay", "at_a_quarter"),
     [
         ("TacaRNetTrainer", {}, 1e-3, 1e-2, 0.75**0.9),
+        ("TacaRNetPlusTrainer", {}, 6e-3, 0.1, 0.75**0.9 * (4000 / 62_501) ** 0.5),
         ("ECATBraTSTrainer", {}, 5e-5, 1e-5, (2 + 2**0.5) / 4),
         ("ECATBraTSTrainer", {"recipe": "nnunet"}, 1e-2, 3e-5, 0.75**0.9),
         ("SegResNetTrainer", {"recipe": "paper"}, 5e-5, 1e-5, (2 + 2**0.5) / 4),
@@ -212,7 +218,8 @@ def test_no_mirroring_is_for_prediction_only(mirroring, axes):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    "name", ["TacaRNetTrainer", "ECATBraTSTrainer", "FastUNetTrainer", "BaselineUNetTrainer"]
+    "name",
+    ["TacaRNetPlusTrainer", "TacaRNetTrainer", "ECATBraTSTrainer", "FastUNetTrainer", "BaselineUNetTrainer"],
 )
 def test_a_loss_that_is_not_finite_never_reaches_the_weights(name, device):
     trainer = ready(name, device=device)
@@ -232,6 +239,16 @@ def test_divergence_stops_the_run_and_names_the_setting():
     with pytest.raises(SystemExit, match="--learning-rate"):
         trainer.run_training()
     assert not list(Path(trainer.output_folder).glob("*.pth"))
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_gradients_that_are_never_finite_stop_the_run_too(scaled):
+    trainer = ready("TacaRNetPlusTrainer", epochs=10, iterations=2)
+    trainer.grad_scaler = torch.amp.GradScaler("cpu", init_scale=32, enabled=True) if scaled else None
+    next(trainer.network.parameters()).register_hook(lambda gradient: gradient * torch.inf)
+    with pytest.raises(SystemExit, match="--learning-rate"):
+        trainer.run_training()
+    assert trainer.progress.steps == (6 if scaled else 2)  # the scaler first tries lower scales
 
 
 def test_a_fresh_start_never_overwrites_a_trained_fold():
@@ -301,6 +318,8 @@ def test_compiling_is_skipped_where_it_would_fail_or_fall_apart(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "precision", "ddp", "compiled"),
     [
+        ("TacaRNetPlusTrainer", "auto", True, "t"),
+        ("TacaRNetPlusTrainer", "fp16", False, "f"),
         ("TacaRNetTrainer", "auto", False, "t"),
         ("TacaRNetTrainer", "fp16", True, "t"),
         ("ECATBraTSTrainer", "auto", True, "t"),

@@ -4,5 +4,6 @@ Section and equation numbers are the paper's. `docs/networks.md` lists what it l
 """
 
 from nnunet_ext.networks.taca_rnet.network import TacaRNet, Variant
+from nnunet_ext.networks.taca_rnet.plus import TacaRNetPlus
 
-__all__ = ["TacaRNet", "Variant"]
+__all__ = ["TacaRNet", "TacaRNetPlus", "Variant"]

@@ -43,7 +43,7 @@ class AxisReverseAttention(nn.Module):
         super().__init__()
         self.attention = None if axes is None else nn.Sequential(*(AxisAttention(axis) for axis in axes))
         # The norm comes before the mask and the head has no bias, so that a closed mask changes nothing.
-        self.norm = group_norm(WIDTH)
+        self.norm: nn.Module = group_norm(WIDTH)
         head = nn.Sequential(
             nn.Conv3d(outputs * WIDTH, outputs * WIDTH, 3, padding=1, groups=outputs, bias=False),
             nn.ReLU(inplace=True),

@@ -26,7 +26,7 @@ class ConvBlock(nn.Module):
     ) -> None:
         super().__init__()
         z, y, x = (dilation * (side // 2) for side in kernel)
-        self.norm = group_norm(inputs) if normalise else nn.Identity()
+        self.norm: nn.Module = group_norm(inputs) if normalise else nn.Identity()
         self.conv = nn.Conv3d(inputs, outputs, kernel, stride, (z, y, x), dilation)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from nnunet_ext.networks.taca_rnet.partial_decoder import PartialDecoder
 from nnunet_ext.networks.taca_rnet.tacr import TriAxisChannelReduction
 
 PLANES = ("axial", "coronal", "sagittal")
+_WIDTHS = (16, 32, 64, 128, 256)
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class TacaRNet(SegmentationNetwork):
     Args:
         inputs: Image channels.
         outputs: Regions or labels.
-        widths: Channels of the five encoder stages.
+        widths: Channels of the five encoder stages, in place of the network's own.
         normals: The spatial axes that step through axial, coronal and sagittal slices.
         variant: The modules to build.
 
@@ -67,11 +68,12 @@ class TacaRNet(SegmentationNetwork):
         inputs: int,
         outputs: int,
         *,
-        widths: Sequence[int] = (16, 32, 64, 128, 256),
+        widths: Sequence[int] | None = None,
         normals: Sequence[int] = (0, 1, 2),
         variant: Variant = Variant(),
     ) -> None:
         super().__init__()
+        widths = widths or _WIDTHS
         if len(widths) != 5:
             raise ValueError(f"Expected 5 encoder widths, got {len(widths)}")
         if sorted(normals) != [0, 1, 2]:
@@ -94,11 +96,16 @@ class TacaRNet(SegmentationNetwork):
         use_fast_layers(self)
 
     def logits(self, image: Tensor) -> list[Tensor]:
-        features = [reduce(f) for reduce, f in zip(self.reductions, self.encoder(image)[2:], strict=True)]
+        maps = self.coarse_maps(self.encoder(image))
+        return [resize(p, image.shape[2:]) for p in (maps if self.deep_supervision else maps[:1])]
+
+    def coarse_maps(self, encoded: Sequence[Tensor]) -> list[Tensor]:
+        """From f_1 to f_5, the outputs before they are enlarged."""
+        features = [reduce(f) for reduce, f in zip(self.reductions, encoded[2:], strict=True)]
         maps = [self.partial_decoder(*features)]
         for refine in self.cascade:
             maps.insert(0, refine(features, maps[0]))
-        return [resize(p, image.shape[2:]) for p in (maps if self.deep_supervision else maps[:1])]
+        return maps
 
 
 class _Refinement(nn.Module):
