@@ -37,7 +37,13 @@ from nnunet_ext.training.step import (
     make_optimiser,
     split_batch,
 )
-from nnunet_ext.training.workers import NumberedBatches, Workers, loading_fault, without_workers
+from nnunet_ext.training.workers import (
+    NumberedBatches,
+    Workers,
+    affordable_workers,
+    loading_fault,
+    without_workers,
+)
 from nnunet_ext.versions import versions
 
 _VOXELS_PER_PASS = 2 * 128**3  # what nnU-Net's default plans put on one GPU
@@ -174,7 +180,7 @@ class BudgetedTrainer(nnUNetTrainer):
 
     def get_dataloaders(self) -> tuple[Any, Any]:
         """nnU-Net's loaders and augmentation, with its numbers of workers and of waiting batches."""
-        workers, seed = get_allowed_n_proc_DA(), self.settings.seed
+        wanted, seed = get_allowed_n_proc_DA(), self.settings.seed
         try:
             with without_workers():
                 stock = super().get_dataloaders()
@@ -188,6 +194,9 @@ class BudgetedTrainer(nnUNetTrainer):
             )
             for stream, loader in enumerate(stock)
         )
+        workers = affordable_workers(wanted, training.loader, self.num_input_channels, self._ranks())
+        if workers < wanted:
+            self.print_to_log_file(f"Memory allows {workers} augmentation workers, not {wanted}.")
         if not workers:
             return training, validation
         pin = self.device.type == "cuda"

@@ -1,5 +1,6 @@
 """nnU-Net's own loader, augmentation and worker processes, made repeatable and made to say why they fail."""
 
+import math
 import multiprocessing
 import os
 import random
@@ -15,6 +16,7 @@ from batchgenerators.dataloading.nondet_multi_threaded_augmenter import NonDetMu
 from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransform
 
 from dataset_conversion.errors import InputError
+from nnunet_ext.devices import memory_limit
 from nnunet_ext.training.failures import lacks_memory
 from nnunet_ext.training.signals import STOP_SIGNALS
 from nnunet_ext.training.step import Batch
@@ -35,6 +37,16 @@ def without_workers() -> Iterator[None]:
             del os.environ[_VARIABLE]
         else:
             os.environ[_VARIABLE] = before
+
+
+def affordable_workers(wanted: int, loader: Any, channels: int, ranks: int) -> int:
+    """As many as fit into half of the job's memory, unless the user has set their number."""
+    if _VARIABLE in os.environ:
+        return wanted
+    # A worker holds the block that it rotates and the batch that it fills, each about three times.
+    voxels = math.prod(loader.patch_size) + loader.batch_size * math.prod(loader.final_patch_size)
+    each = 3 * 4 * (channels + 1) * voxels
+    return int(min(wanted, max(1, memory_limit() / (2 * ranks * each))))
 
 
 def loading_fault(error: BaseException) -> InputError:

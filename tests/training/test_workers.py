@@ -13,6 +13,7 @@ import torch
 from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
+from nnunet_ext.devices import memory_limit
 from nnunet_ext.training.checkpoints import LATEST, read_progress
 from nnunet_ext.training.schedule import Progress
 from tests.training.tools import DATASET, make_trainer
@@ -41,6 +42,31 @@ def test_the_baseline_s_batches_are_nnunet_s():
     for ours, stock in zip(*drawn, strict=True):
         torch.testing.assert_close(ours["data"], stock["data"], atol=1e-4, rtol=0)  # the blur's two methods
         assert all(map(torch.equal, ours["target"], stock["target"]))
+
+
+@pytest.mark.parametrize(("memory", "chosen", "expected"), [(1e9, None, 3), (1e3, None, 1), (1e3, "3", 3)])
+def test_workers_are_sized_from_memory_unless_their_number_is_set(memory, chosen, expected, monkeypatch):
+    monkeypatch.setattr("nnunet_ext.trainers.budgeted.get_allowed_n_proc_DA", lambda: 3)
+    monkeypatch.setattr("nnunet_ext.training.workers.memory_limit", lambda: memory)
+    monkeypatch.setenv("nnUNet_n_proc_DA", chosen) if chosen else monkeypatch.delenv("nnUNet_n_proc_DA")
+    pair = loaders()
+    images(pair, 1)
+    assert pair[0].num_processes == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "files"),
+    [
+        ("0::/slurm/job/step", {"slurm/job/memory.max": "5000", "slurm/job/step/memory.max": "max"}),
+        ("4:memory:/docker/abc", {"memory/memory.limit_in_bytes": "5000"}),
+    ],
+)
+def test_a_job_s_memory_is_its_tightest_group_s(line, files, tmp_path):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": f"1:cpu:/\n{line}"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert memory_limit(tmp_path) == 5000
 
 
 def test_a_seed_fixes_the_batches_whatever_the_workers_do(monkeypatch):
