@@ -28,7 +28,7 @@ from nnunet_ext.training.checkpoints import BEST, FINAL, read_progress
 _UNET, _TACA = "BaselineUNetTrainer", "TacaRNetTrainer"
 _CONVERT = "nnunet-ext convert download -d 2"
 _RUN = f"nnunet-ext run 1 --trainers {_UNET} --folds 0 -p short"
-_DONE = re.compile(r"^(Wrote|Report:) ", re.MULTILINE)
+_DONE = re.compile(r"^(Wrote|Skipped \d+ cases?: finished|Report:) ", re.MULTILINE)  # said after the work
 _RESULTS = (".gz", ".png", ".csv")
 
 Counts = Counter[str]
