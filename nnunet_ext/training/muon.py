@@ -31,7 +31,8 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            by_shape, others = defaultdict(list), []
+            by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
+            others: list[Tensor] = []
             for parameter in group["params"]:
                 if parameter.grad is not None:
                     is_matrix = parameter.ndim > 1 and len(parameter) >= _FEWEST_OUTPUTS
@@ -83,11 +84,17 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
     matrices = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp_min(1e-12)
-    gram, total = matrices @ matrices.mT, None
-    for remaining in reversed(range(_ITERATIONS)):
-        factor = torch.baddbmm(gram, gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2])
-        factor.diagonal(dim1=1, dim2=2).add_(_QUINTIC[0])
-        total = factor if total is None else factor @ total
-        if remaining:
-            gram = factor @ gram @ factor
+    gram = matrices @ matrices.mT
+    total = factor = _factor(gram)
+    for _ in range(_ITERATIONS - 1):
+        gram = factor @ gram @ factor
+        factor = _factor(gram)
+        total = factor @ total
     return total @ matrices
+
+
+def _factor(gram: Tensor) -> Tensor:
+    """What one iteration multiplies the matrix by."""
+    factor = torch.baddbmm(gram, gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2])
+    factor.diagonal(dim1=1, dim2=2).add_(_QUINTIC[0])
+    return factor
