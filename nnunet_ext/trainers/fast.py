@@ -170,4 +170,10 @@ class _AtFullSize(nn.Module):
         self.loss = loss
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        return self.loss(resize(logits, target.shape[2:]), target)
+        z, y, x = size = target.shape[2:]
+        # The last cell may reach past the patch: enlarge by the stride, a power of two, and crop.
+        covered = tuple(
+            cells << ((side - 1) // cells).bit_length()
+            for cells, side in zip(logits.shape[2:], size, strict=True)
+        )
+        return self.loss(resize(logits, covered)[..., :z, :y, :x], target)

@@ -50,9 +50,10 @@ class Muon(torch.optim.Optimizer):
             momentum = state["momentum"].lerp_(parameter.grad, 1 - _MOMENTUM)
             directions.append(parameter.grad.lerp(momentum, _MOMENTUM).movedim(1, -1))  # Nesterov's
         stacked = torch.stack(directions)  # channels last, as the weights are
-        updates = orthogonalise(stacked.flatten(2))
+        # Where CUDA is set to round fp32 products to TF32, the iteration would blow up.
+        updates = orthogonalise(stacked.flatten(2).double() if stacked.is_cuda else stacked.flatten(2))
         size = rate * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
-        for parameter, update in zip(parameters, updates.reshape(stacked.shape), strict=True):
+        for parameter, update in zip(parameters, updates.to(stacked).reshape(stacked.shape), strict=True):
             parameter.mul_(1 - rate * decay).sub_(update.movedim(-1, 1), alpha=size)
 
     def _step_others(self, parameters: list[Any], rate: float, decay: float) -> None:
@@ -60,7 +61,7 @@ class Muon(torch.optim.Optimizer):
         for parameter, state in zip(parameters, states, strict=True):
             if not state:
                 state.update(mean=torch.zeros_like(parameter), square=torch.zeros_like(parameter))
-                state["step"] = torch.zeros(())
+            state["step"] = state.get("step", torch.zeros(())).cpu()  # --c loads it onto the GPU
         means, squares, steps = ([state[key] for state in states] for key in ("mean", "square", "step"))
         gradients = [parameter.grad for parameter in parameters]
         adamw(

@@ -75,3 +75,12 @@ def test_a_coarse_output_is_scored_against_the_share_that_each_class_fills(regio
     assert loss([fine, coarse], [target]).item() == pytest.approx(log(2) / 4, abs=1e-5)
     with pytest.raises(ValueError, match="halved"):
         loss([fine, coarse[..., :4]], [target])
+
+
+@pytest.mark.parametrize("side", [32, 40, 33])
+def test_nnunet_s_loss_sees_a_coarse_output_where_it_belongs(side):
+    trainer = make_trainer("TacaRNetPlusTrainer", recipe="nnunet")
+    trainer.initialize()
+    truth = (torch.arange(side) < 16).expand(1, 3, 16, 16, side)
+    coarse = torch.tensor([1e3, -1e3, -1e3][: -(-side // 16)]).expand(1, 3, 1, 1, -1)
+    assert trainer.loss([coarse] * 6, [truth] * 6).item() == pytest.approx(-1, abs=1e-4)
