@@ -27,7 +27,8 @@ _CHANNELS = slice(None)
 _STEP = 0.5  # nnU-Net's
 _VOXELS_PER_BATCH = {"cpu": 4 * 64**3, "cuda": 2 * 128**3}  # on CUDA, what nnU-Net trains on
 _LONGEST_WINDOW = 1.5  # patches
-_REFINED_SHARE = 0.8  # of the weight that nnU-Net's tiles put on the tumour
+_MOST_REFINED = 1.5  # image volumes
+_REFINED_SHARE = 0.9  # of the weight that nnU-Net's tiles put on the tumour
 _WINDOW_WEIGHT = 0.1  # beside that of the tiles which a window stands in for
 _CERTAIN = 10.0  # a logit
 
@@ -114,7 +115,7 @@ class Tiler:
         return logits[inner]
 
     def _refine(self, image: Tensor, tiles: Sequence[Box], survey: Tensor, tissue: Tensor) -> Tensor:
-        """Blend in the tiles that weigh most on the survey's tumour, up to the image's own volume."""
+        """Blend in the tiles that weigh most on the survey's tumour."""
         gaussian, planned = self._gaussian, image.new_zeros(tissue.shape)
         for tile in tiles:
             planned[tile] += gaussian
@@ -123,7 +124,8 @@ class Tiler:
         shares = torch.stack([(stake[tile] * gaussian).sum() for tile in tiles]).cpu().numpy()
         order = np.argsort(-shares, kind="stable")
         before = np.cumsum(shares[order]) - shares[order]
-        chosen = order[before < _REFINED_SHARE * shares.sum()][: tissue.numel() // gaussian.numel()]
+        most = int(_MOST_REFINED * tissue.numel() / gaussian.numel())
+        chosen = order[before < _REFINED_SHARE * shares.sum()][:most]
         # Overlapping tiles that are each mirrored differently give some of what mirrored passes do, for free.
         passes = list(zip((tiles[index] for index in chosen), itertools.cycle(self._mirrorings[::-1])))
         total, weight = self._blend(image, passes)
