@@ -15,6 +15,7 @@ from nnunet_ext.comparison.dataset import Case, Dataset
 from nnunet_ext.comparison.lineup import Lineup
 from nnunet_ext.comparison.predictions import Predictions, validation_predictions
 from nnunet_ext.comparison.runs import Run
+from nnunet_ext.devices import gpu_count
 from nnunet_ext.programs import logs, program
 
 _CASES_PER_START = 40  # an interruption loses at most these
@@ -62,7 +63,8 @@ def _update(
     folder.mkdir(parents=True, exist_ok=True)
     workers = str(min(3, available_cores() // 4))  # with 0, nnU-Net does everything in one process
     options = ["-d", run.folder.parent.name, "-tr", run.trainer, "-p", run.plans_name]
-    options += ["-c", run.configuration, "-f", *map(str, folds), "-device", device or _default_device()]
+    device = device or ("cuda" if gpu_count() else "cpu")
+    options += ["-c", run.configuration, "-f", *map(str, folds), "-device", device]
     options += ["-npp", workers, "-nps", workers]
     options += ["--save_probabilities"] if ".npz" in endings else []
     with Progress(console=Console(stderr=True)) as progress:
@@ -90,9 +92,3 @@ def _predict(cases: Sequence[Case], options: Sequence[str], folder: Path, ending
             )
         for name in (case.name + ending for case in cases for ending in endings):
             (made / name).replace(folder / name)
-
-
-def _default_device() -> str:
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "cpu"
