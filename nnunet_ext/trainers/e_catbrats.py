@@ -8,7 +8,7 @@ from functools import partial
 
 from nnunet_ext.networks.base import SegmentationNetwork
 from nnunet_ext.trainers.fast import FastTrainer, NetworkSpec
-from nnunet_ext.training.intensity import scale_by_a_tenth, shift_by_a_tenth
+from nnunet_ext.training.intensity import SCALE_BY_A_TENTH, SHIFT_BY_A_TENTH
 from nnunet_ext.training.losses import DiceLoss
 from nnunet_ext.training.recipes import Recipe
 from nnunet_ext.training.schedule import cosine
@@ -24,7 +24,7 @@ class ECATBraTSTrainer(FastTrainer):
     paper_recipe = replace(
         default_recipe,
         rotate_and_scale=False,
-        intensity=((1.0, scale_by_a_tenth), (1.0, shift_by_a_tenth)),
+        intensity=((1.0, SCALE_BY_A_TENTH), (1.0, SHIFT_BY_A_TENTH)),
         patch_size=(96, 128, 128),
     )
 

@@ -4,7 +4,7 @@ from nnunet_ext.networks.taca_rnet import TacaRNetPlus
 from nnunet_ext.trainers.fast import NetworkSpec
 from nnunet_ext.trainers.taca_rnet import TacaRNetTrainer
 from nnunet_ext.training.geometry import slice_normals
-from nnunet_ext.training.intensity import NNUNET_INTENSITY, scale_and_shift_each
+from nnunet_ext.training.intensity import NNUNET_INTENSITY, SCALE_AND_SHIFT_EACH
 from nnunet_ext.training.recipes import Recipe
 from nnunet_ext.training.schedule import rise_and_ease
 
@@ -17,7 +17,7 @@ class TacaRNetPlusTrainer(TacaRNetTrainer):
         learning_rate=6e-3,
         weight_decay=0.1,
         pace=rise_and_ease,
-        intensity=(*NNUNET_INTENSITY, (0.7, scale_and_shift_each)),
+        intensity=(*NNUNET_INTENSITY, (0.7, SCALE_AND_SHIFT_EACH)),
     )
 
     @classmethod

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nnunet_ext.networks.taca_rnet import TacaRNet, Variant
 from nnunet_ext.trainers.fast import FastTrainer, NetworkSpec
 from nnunet_ext.training.geometry import slice_normals
-from nnunet_ext.training.intensity import shift_by_a_tenth
+from nnunet_ext.training.intensity import SHIFT_BY_A_TENTH
 from nnunet_ext.training.losses import DiceLoss
 from nnunet_ext.training.recipes import Recipe
 
@@ -18,7 +18,7 @@ class TacaRNetTrainer(FastTrainer):
     paper_recipe = replace(
         default_recipe,
         rotate_and_scale=False,
-        intensity=((1.0, shift_by_a_tenth),),
+        intensity=((1.0, SHIFT_BY_A_TENTH),),
         foreground_share=0.0,
         patch_size=(128, 128, 128),
         batch_size=16,

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nnunet_ext.training.intensity import Context, IntensityChange
+from nnunet_ext.training.intensity import Context, IntensityChange, change_intensities
 from nnunet_ext.training.sampling import Crop, PatchSampler
 from nnunet_ext.training.spatial import make_patch
 
@@ -94,23 +94,24 @@ class PatchLoader:
     def __next__(self) -> dict[str, Any]:
         while len(self._pending) < len(self.foreground) + self._ahead:
             self._pending.append(self._pool.submit(self._read, *next(self._draws)))
-        patches = [self._augment(*self._pending.popleft().result()) for _ in self.foreground]
+        drawn = [self._pending.popleft().result() for _ in self.foreground]
+        patches = [self._place(crop, rng) for crop, rng in drawn]
         images, labels = (torch.stack(column) for column in zip(*patches, strict=True))
+        contexts = [Context(rng, images.shape[1], self.sampler.thick_slices) for _, rng in drawn]
+        change_intensities(images, self.intensity, contexts, together=self.device.type != "cpu")
+        if self.masked_channels:
+            inside = (labels[:, 0] >= 0).float()
+            for channel in self.masked_channels:
+                images[:, channel].mul_(inside)
         return {"data": images, "target": self.target_format.targets(labels)}
 
     def _read(self, seed: Sequence[int], batch: int, slot: int) -> tuple[Crop, np.random.Generator]:
         rng = np.random.default_rng([*seed, batch, slot])
         return self.sampler.draw(rng, foreground=self.foreground[slot]), rng
 
-    def _augment(self, crop: Crop, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    def _place(self, crop: Crop, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Rotate, scale and flip. Crops differ in size, so this cannot serve a whole batch at once."""
         image, labels = (tensor.to(self.device, non_blocking=True) for tensor in (crop.image, crop.labels))
         image, labels = make_patch(replace(crop, image=image.float(), labels=labels), self.sampler.patch_size)
-        for probability, change in self.intensity:
-            if rng.random() < probability:
-                change(image, Context(rng, self.sampler.thick_slices))
-        if self.masked_channels:
-            inside = (labels[0] >= 0).float()
-            for channel in self.masked_channels:
-                image[channel].mul_(inside)
         flips = [1 + axis for axis in self.flip_axes if rng.random() < 0.5]
         return (image.flip(flips), labels.flip(flips)) if flips else (image, labels)

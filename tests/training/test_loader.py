@@ -107,9 +107,52 @@ class Fixed:
 )
 def test_intensity_changes_equal_nnunet_s(device, index, stock):
     image = torch.randn(2, 9, 11, 14, generator=torch.Generator().manual_seed(0))
-    found = image.clone().to(device)
-    intensity.NNUNET_INTENSITY[index][1](found, intensity.Context(Fixed()))
-    torch.testing.assert_close(found.cpu(), stock(image=image)["image"], atol=1e-4, rtol=0)
+    found = image[None].clone().to(device)
+    change = intensity.NNUNET_INTENSITY[index]
+    intensity.change_intensities(found, [change], [intensity.Context(Fixed(), 2)], together=device != "cpu")
+    torch.testing.assert_close(found[0].cpu(), stock(image=image)["image"], atol=1e-4, rtol=0)
+
+
+def changed(images, changes, *, together, thick_slices=False):
+    contexts = [
+        intensity.Context(np.random.default_rng(patch), images.shape[1], thick_slices)
+        for patch in range(len(images))
+    ]
+    images = images.clone()
+    intensity.change_intensities(images, changes, contexts, together=together)
+    return images
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("thick_slices", [False, True])
+def test_changing_a_batch_at_once_equals_changing_each_volume(device, thick_slices):
+    images = torch.randn(24, 3, 5, 11, 8, generator=torch.Generator().manual_seed(0)).to(device)
+    others = (intensity.SCALE_BY_A_TENTH, intensity.SHIFT_BY_A_TENTH, intensity.SCALE_AND_SHIFT_EACH)
+    for change in (*(change for _, change in intensity.NNUNET_INTENSITY[1:]), *others):
+        at_once, each = (
+            changed(images, [(0.5, change)], together=together, thick_slices=thick_slices)
+            for together in (True, False)
+        )
+        torch.testing.assert_close(at_once, each, atol=1e-4, rtol=0)
+        assert 0 < (at_once != images).flatten(1).any(1).sum() < len(images)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("together", [False, True])
+def test_a_patch_s_channels_get_independent_noise_of_one_strength(device, together):
+    change = intensity.NNUNET_INTENSITY[0][1]
+    noise = changed(torch.zeros(3, 2, 20, 20, 20, device=device), [(1, change)], together=together).cpu()
+    deviations = noise.std((2, 3, 4))
+    torch.testing.assert_close(deviations[:, 0], deviations[:, 1], atol=0, rtol=0.05)
+    assert deviations.max() < 0.1 and deviations[:, 0].std() > 0.005
+    assert (noise.flatten(2).flatten(0, 1).corrcoef() - torch.eye(6)).abs().max() < 0.05
+
+
+def test_thick_slices_keep_their_resolution_across_slices():
+    slices = torch.arange(7.0).square().view(7, 1, 1).repeat(4, 2, 1, 9, 9)
+    change = [(1, intensity.NNUNET_INTENSITY[4][1])]
+    torch.testing.assert_close(changed(slices, change, together=False, thick_slices=True), slices)
+    assert not torch.allclose(changed(slices, change, together=False), slices)
 
 
 def test_a_seed_fixes_the_batches_whatever_the_threads(monkeypatch):

@@ -11,7 +11,7 @@ from torch import distributed
 
 from nnunet_ext.trainers import TRAINERS, budgeted
 from nnunet_ext.training import compilation, loop
-from nnunet_ext.training.intensity import NNUNET_INTENSITY, scale_by_a_tenth, shift_by_a_tenth
+from nnunet_ext.training.intensity import NNUNET_INTENSITY, SCALE_BY_A_TENTH, SHIFT_BY_A_TENTH
 from nnunet_ext.training.schedule import Budget, Progress
 from tests.networks.tools import DEVICES, relative_error, remove_kinks
 from tests.training.tools import DATASET, LABELS, build_network, make_plans, make_trainer
@@ -98,8 +98,8 @@ def test_paper_recipes_are_as_written():
     assert (taca.budget.epochs, taca.budget.iterations, taca.passes_per_step()) == (500, 1, 8)
     taca_loader, ecat_loader = (trainer.get_dataloaders()[0] for trainer in (taca, ecat))
     assert taca_loader.foreground == [False] * 16
-    assert taca_loader.intensity == ((1, shift_by_a_tenth),)
-    assert ecat_loader.intensity == ((1, scale_by_a_tenth), (1, shift_by_a_tenth))
+    assert taca_loader.intensity == ((1, SHIFT_BY_A_TENTH),)
+    assert ecat_loader.intensity == ((1, SCALE_BY_A_TENTH), (1, SHIFT_BY_A_TENTH))
     assert all(x.sampler.rotation is None and x.flip_axes == (0, 1, 2) for x in (taca_loader, ecat_loader))
     assert ready("TacaRNetTrainer").get_dataloaders()[0].intensity == NNUNET_INTENSITY
 
