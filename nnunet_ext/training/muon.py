@@ -23,10 +23,15 @@ class Muon(torch.optim.Optimizer):
     """Steps each layer's weights along their orthogonalised momentum.
 
     Biases, norms and layers with very few outputs, such as heads, get AdamW.
+
+    Attributes:
+        found_inf: As in torch's fused optimisers, 1 on the weights' device makes a step change nothing.
     """
 
+    found_inf: Tensor | None = None
+
     def __init__(self, parameters: Iterable[Tensor], *, lr: float, weight_decay: float) -> None:
-        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
+        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay, "fused": True})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -42,31 +47,35 @@ class Muon(torch.optim.Optimizer):
             self._step_others(others, group["lr"], group["weight_decay"])
 
     def _step_matrices(self, parameters: Sequence[Any], rate: float, decay: float) -> None:
+        taken = parameters[0].new_ones(()) if self.found_inf is None else 1 - self.found_inf
+        sound, share, kept = taken.bool(), taken * (1 - _MOMENTUM), 1 - taken * (rate * decay)
         directions = []
         for parameter in parameters:
             state = self.state[parameter]
             if not state:
                 state["momentum"] = torch.zeros_like(parameter)
-            momentum = state["momentum"].lerp_(parameter.grad, 1 - _MOMENTUM)
-            directions.append(parameter.grad.lerp(momentum, _MOMENTUM).movedim(1, -1))  # Nesterov's
+            gradient = parameter.grad.where(sound, 0)
+            momentum = state["momentum"].lerp_(gradient, share)
+            directions.append(gradient.lerp_(momentum, _MOMENTUM).movedim(1, -1))  # Nesterov's
         stacked = torch.stack(directions)  # channels last, as the weights are
         # Where CUDA is set to round fp32 products to TF32, the iteration would blow up.
         updates = orthogonalise(stacked.flatten(2).double() if stacked.is_cuda else stacked.flatten(2))
         size = rate * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
         for parameter, update in zip(parameters, updates.to(stacked).reshape(stacked.shape), strict=True):
-            parameter.mul_(1 - rate * decay).sub_(update.movedim(-1, 1), alpha=size)
+            parameter.mul_(kept).addcmul_(update.movedim(-1, 1), taken, value=-size)
 
     def _step_others(self, parameters: list[Any], rate: float, decay: float) -> None:
         states = [self.state[parameter] for parameter in parameters]
         for parameter, state in zip(parameters, states, strict=True):
             if not state:
                 state.update(mean=torch.zeros_like(parameter), square=torch.zeros_like(parameter))
-            state["step"] = state.get("step", torch.zeros(())).cpu()  # --c loads it onto the GPU
+                state["step"] = parameter.new_zeros(())
         means, squares, steps = ([state[key] for state in states] for key in ("mean", "square", "step"))
         gradients = [parameter.grad for parameter in parameters]
         adamw(
             *(parameters, gradients, means, squares, [], steps),
-            foreach=True,
+            fused=True,
+            found_inf=self.found_inf,
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,

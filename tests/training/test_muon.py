@@ -1,7 +1,10 @@
+import math
+
 import pytest
 import torch
 
 from nnunet_ext.training.muon import Muon, orthogonalise
+from nnunet_ext.training.step import apply_gradients
 from tests.networks.tools import DEVICES, relative_error
 
 
@@ -47,3 +50,19 @@ def test_steps_are_those_of_torch_s_muon_and_adamw(device):
     errors = [relative_error(a.flatten(), b.flatten()) for a, b in zip(ours, theirs, strict=True)]
     assert max(errors[:2]) < 0.03  # torch's iterates in bf16
     assert max(errors[2:]) < 1e-5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_skipped_step_leaves_no_trace(device):
+    def train(gradients):
+        torch.manual_seed(0)
+        weights = [torch.randn(shape, device=device) for shape in ((16, 4, 3, 3, 3), (16,))]
+        optimiser = Muon(weights, lr=0.05, weight_decay=0.5)
+        for factor in gradients:
+            for weight in weights:
+                weight.grad = factor * weight.sin()
+            assert apply_gradients(optimiser, None) == math.isfinite(factor)
+        return weights, optimiser.state_dict()["state"]
+
+    torch.testing.assert_close(train([math.nan, 1, math.inf, -2]), train([1, -2]), atol=0, rtol=0)
+    assert not torch.equal(train([1, -2])[0][0], train([1])[0][0])
