@@ -45,15 +45,11 @@ class DiceLoss(nn.Module):
     def forward(self, outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
         truth, valid = self._one_hot(targets[0], outputs[0].shape[1])
         levels = {tuple(truth.shape[2:]): (truth.to(outputs[0].dtype), valid)}
-        terms = []
-        for logits in outputs:
-            while tuple(logits.shape[2:]) not in levels:
-                truth, valid = _halved(*list(levels.values())[-1])
-                levels[tuple(truth.shape[2:])] = truth, valid
-            truth, valid = levels[tuple(logits.shape[2:])]
-            terms.append(
-                self._term(logits.flatten(2), truth.flatten(2), None if valid is None else valid.flatten(2))
-            )
+        while any(tuple(logits.shape[2:]) not in levels for logits in outputs):
+            truth, valid = _halved(*list(levels.values())[-1])
+            levels[tuple(truth.shape[2:])] = truth, valid
+        flat = {size: self._flattened(*level) for size, level in levels.items()}
+        terms = [self._term(logits.flatten(2), *flat[tuple(logits.shape[2:])]) for logits in outputs]
         return torch.stack([weight * term for weight, term in zip(self.weights, terms, strict=True)]).sum()
 
     def _one_hot(self, target: Tensor, classes: int) -> tuple[Tensor, Tensor | None]:
@@ -65,7 +61,13 @@ class DiceLoss(nn.Module):
         valid = None if self.ignore_label is None else target != self.ignore_label
         return target == torch.arange(classes, device=target.device).view(-1, 1, 1, 1), valid
 
-    def _term(self, logits: Tensor, truth: Tensor, valid: Tensor | None) -> Tensor:
+    def _flattened(self, truth: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor]:
+        """Both as rows of voxels, and the truth's part of Dice's denominator."""
+        truth = truth.flatten(2)
+        actual = (truth.square() if self.squared else truth).sum(2)
+        return truth, None if valid is None else valid.flatten(2), actual
+
+    def _term(self, logits: Tensor, truth: Tensor, valid: Tensor | None, actual: Tensor) -> Tensor:
         if self.regions:
             logits = logits if valid is None else logits.masked_fill(~valid, _CERTAINLY_NOT)
             overlap, predicted, entropy = _SigmoidSums.apply(logits, truth, self.squared)
@@ -74,7 +76,6 @@ class DiceLoss(nn.Module):
             probabilities = logarithms.exp() if valid is None else logarithms.exp() * valid
             overlap, entropy = (probabilities * truth).sum(2), -(logarithms * truth).sum(2)
             predicted = (probabilities.square() if self.squared else probabilities).sum(2)
-        actual = (truth.square() if self.squared else truth).sum(2)
         dice = (2 * overlap + _SMOOTH) / (predicted + actual + _SMOOTH)
         loss = 1 - (dice if self.regions else dice[:, 1:]).mean()
         if not self.cross_entropy:
