@@ -39,10 +39,11 @@ class PlainECATBraTS(nn.Module):
         return self.head(x)
 
     def copy_weights(self, fast):
-        """The two networks list the same parameters in the same order."""
+        """The two networks list the same parameters and buffers in the same order."""
         with torch.no_grad():
-            for mine, theirs in zip(self.parameters(), fast.parameters(), strict=True):
-                mine.copy_(theirs)
+            for tensors in (nn.Module.parameters, nn.Module.buffers):
+                for mine, theirs in zip(tensors(self), tensors(fast), strict=True):
+                    mine.copy_(theirs)
         return self
 
 

@@ -82,13 +82,13 @@ class Victim:
 class Site:
     """A folder with a download and nnU-Net's three stores."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, cases: int = 5) -> None:
         self.root = root
         self.raw, self.preprocessed, self.results = stores = [root / store for store in get_args(Store)]
         for store in stores:
             store.mkdir()
         self._environment = os.environ | _LEAN | {store.name: str(store) for store in stores}
-        write_phantoms(root / "download", 5, size=(24, 28, 24))
+        write_phantoms(root / "download", cases, size=(24, 28, 24))
 
     def start(self, command: str) -> Victim:
         return Victim(command, self.root, self._environment)

@@ -1,6 +1,5 @@
 """What every trainer's network owes nnU-Net."""
 
-import copy
 import os
 import subprocess
 import sys
@@ -11,9 +10,10 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 
+from benchmarks.plain_layers import InTorchLayers
 from nnunet_ext.networks import precision
 from nnunet_ext.trainers import TRAINERS
-from tests.networks.tools import DEVICES, exact, gradient, relative_error
+from tests.networks.tools import DEVICES, exact, gradient, relative_error, remove_kinks
 from tests.training.tools import build_network
 
 PAPERS = ["TacaRNetTrainer", "ECATBraTSTrainer"]
@@ -73,14 +73,28 @@ def test_padding_does_not_move_the_image():
 )
 def test_the_fast_path_agrees_with_plain_fp32(name, device, chosen):
     fast = build_network(name, precision=chosen, deep=True).to(device)
-    plain = copy.deepcopy(fast).to(memory_format=torch.contiguous_format)
-    plain.precision = "fp32"
+    plain = InTorchLayers(fast)
     image = torch.randn(2, 4, 32, 64, 64, device=device)
     with exact():
         found, expected = (torch.cat([o.flatten() for o in network(image)]) for network in (fast, plain))
         assert relative_error(found, expected) < 0.04
         if chosen == "auto":  # fp16 needs the trainer's loss scaling
             assert torch.cosine_similarity(gradient(fast, found), gradient(plain, expected), dim=0) > 0.98
+
+
+@pytest.mark.parametrize("name", PAPERS + OURS)
+@pytest.mark.parametrize("device", DEVICES)
+def test_in_fp32_outputs_and_gradients_are_those_of_torch_s_layers(name, device, monkeypatch):
+    fast = build_network(name, precision="fp32", deep=True).to(device)
+    for parameter in fast.parameters():  # some start at 0, which would hide the layers before them
+        parameter.data += 0.01 * torch.randn_like(parameter)
+    remove_kinks(fast, monkeypatch)
+    plain = InTorchLayers(fast)
+    image = torch.randn(1, 4, 32, 64, 64, device=device)
+    with exact():
+        found, expected = (torch.cat([o.flatten() for o in network(image)]) for network in (fast, plain))
+        assert relative_error(found, expected) < 1e-4
+        assert relative_error(gradient(fast, found), gradient(plain, expected)) < 1e-3
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -28,5 +28,5 @@ def remove_kinks(network, monkeypatch):
     """Where rounding moves a value across ReLU's kink, two gradients differ by far more than rounding."""
     monkeypatch.setattr(torch.Tensor, "relu_", torch.Tensor.tanh)
     for layer in network.modules():
-        if isinstance(layer, torch.nn.ReLU):
+        if isinstance(layer, torch.nn.ReLU | torch.nn.LeakyReLU):
             layer.forward = torch.tanh
