@@ -90,7 +90,8 @@ def _attend(attention: Any, windows: Tensor, wrapped: Tensor | None) -> Tensor:
         query = torch.cat([query, wrapped, 1 - wrapped, filler], dim=-1)
         key = torch.cat([key, apart * (1 - wrapped), apart * wrapped, filler], dim=-1)
         value = F.pad(value, (0, key.shape[-1] - features))
-    bias = attention.relative_position_bias_table.T[:, attention.relative_position_index[:tokens, :tokens]]
+    offsets = attention.relative_position_index[:tokens, :tokens].flatten()
+    bias = attention.relative_position_bias_table.T.contiguous().index_select(1, offsets)
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
-    mixed = biased_attention(query, key, value, bias, attention.scale)
+    mixed = biased_attention(query, key, value, bias.unflatten(1, (tokens, tokens)), attention.scale)
     return mixed.transpose(1, 2)[..., :features].flatten(2)

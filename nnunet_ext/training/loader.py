@@ -45,9 +45,11 @@ class TargetFormat:
         if self.regions is None:
             return labels.short()
         target = labels.new_zeros(len(labels), len(self.regions), *size, dtype=torch.bool)
-        for channel, region in zip(target.split(1, dim=1), self.regions, strict=True):
-            for value in region:
-                channel |= labels == value
+        for value in set().union(*self.regions):
+            has_value = labels == value
+            for channel, region in zip(target.split(1, dim=1), self.regions, strict=True):
+                if value in region:
+                    channel |= has_value
         return target
 
 
