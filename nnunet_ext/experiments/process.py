@@ -13,10 +13,12 @@ from functools import partial
 from pathlib import Path
 
 from dataset_conversion.locks import lock
+from dataset_conversion.parallel import available_cores
 from nnunet_ext.experiments.jobs import Job
 from nnunet_ext.programs.logs import note_end, note_start
 
 STOP_SECONDS = 90  # for a trainer to finish its step and save
+_EXPORT_WORKERS = 8  # nnU-Net's
 _PR_SET_PDEATHSIG = 1  # from linux/prctl.h
 
 
@@ -31,6 +33,8 @@ class Attempt:
             path.unlink()
         command = job.command(device)
         note_start(job.log, shlex.join(command))
+        # Each worker takes seconds to import torch, so more of them than cores only delay validation.
+        workers = {"nnUNet_def_n_proc": str(min(_EXPORT_WORKERS, available_cores()))}
         with job.log.open("ab") as log:
             # In a session of its own, Ctrl-C does not reach a trainer before it can save.
             self._process = subprocess.Popen(
@@ -38,7 +42,7 @@ class Attempt:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, "PYTHONUNBUFFERED": "1", **environment, **job.environment},
+                env={**workers, **os.environ, "PYTHONUNBUFFERED": "1", **environment, **job.environment},
                 start_new_session=True,
                 preexec_fn=_stop_with_parent(),
             )

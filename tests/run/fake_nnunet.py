@@ -91,7 +91,8 @@ def main():
     data = root / "nnUNet_preprocessed" / DATASET
     name = Path(sys.argv[0]).name
     call = {"command": " ".join([name, *sys.argv[1:]])}
-    call |= {key: os.environ.get(key) for key in ("CUDA_VISIBLE_DEVICES", "nnUNet_n_proc_DA")}
+    variables = ("CUDA_VISIBLE_DEVICES", "nnUNet_n_proc_DA", "nnUNet_def_n_proc")
+    call |= {key: os.environ.get(key) for key in variables}
     with (root / "calls").open("a") as calls:
         print(json.dumps(call), file=calls)
     if name == "nnUNetv2_plan_and_preprocess":

@@ -100,6 +100,17 @@ def test_augmenting_in_process_does_not_break_the_planner(lab, monkeypatch):
     assert lab.calls("nnUNet_n_proc_DA") == ["1", "1", "0"]
 
 
+@pytest.mark.parametrize(("cores", "chosen", "expected"), [(2, None, "2"), (64, None, "8"), (2, "5", "5")])
+def test_validation_starts_no_more_workers_than_cores_unless_told(lab, monkeypatch, cores, chosen, expected):
+    monkeypatch.setattr("nnunet_ext.experiments.process.available_cores", lambda: cores)
+    monkeypatch.delenv("nnUNet_def_n_proc", raising=False)
+    if chosen:
+        monkeypatch.setenv("nnUNet_def_n_proc", chosen)
+    lab.prepare()
+    run_experiment(7, [A], [0])
+    assert lab.calls("nnUNet_def_n_proc")[-1] == expected
+
+
 def test_a_failed_preparation_ends_the_run(lab, capsys):
     (lab.root / "nnUNet_preprocessed").write_text("a file, where the folder should be")
     with pytest.raises(InputError, match="could not plan"):
