@@ -3,6 +3,7 @@
 import json
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from nnunet_ext.networks.taca_rnet import TacaRNet
 from nnunet_ext.training.checkpoints import FINAL
+from nnunet_ext.training.loop import TrainingLoop
 from nnunet_ext.training.losses import DiceLoss
 from nnunet_ext.training.plots import OccasionalPlots
 from nnunet_ext.training.step import accumulate, split_batch
@@ -89,6 +91,7 @@ def on_two_ranks(tmp_path, monkeypatch):
 
 
 def own_gradient(rank):
+    assert TrainingLoop(SimpleNamespace(is_ddp=True))._largest(rank + 0.5, -rank) == [1.5, 0]
     return gradient(pytest.MonkeyPatch(), rank)
 
 
