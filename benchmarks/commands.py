@@ -12,7 +12,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -68,7 +67,8 @@ def whole_job(root: Path, cases: int) -> list[dict]:
         for column, work in ({"command": process} | ({"function": call} if call else {})).items():
             if without:
                 shutil.rmtree(without)
-            row[column] = _seconds(work)
+            with contextlib.redirect_stdout(io.StringIO()):
+                row |= median_seconds({column: work}, rounds=1, warmups=0)
         rows.append(row)
         print(row, file=sys.stderr)
 
@@ -96,13 +96,6 @@ def whole_job(root: Path, cases: int) -> list[dict]:
     measure(f"restore {truth} -d 1 -o restored", lambda: restore(truth, 1, root / "restored2"))
     measure("doctor")
     return rows
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    with contextlib.redirect_stdout(io.StringIO()):
-        work()
-    return time.perf_counter() - start
 
 
 def main(
