@@ -24,9 +24,6 @@ class Context:
     def either_side_of_one(self, low: float, high: float) -> float:
         return self.rng.uniform(*((low, 1) if self.rng.random() < 0.5 else (1, high)))
 
-    def half_of_the_channels(self) -> list[int]:
-        return [channel for channel in range(self.channels) if self.rng.random() < 0.5]
-
 
 Drawn = dict[int, Sequence[float]]  # the numbers of each channel that changes
 
@@ -80,7 +77,9 @@ def _each(draw: Callable[[Context], Sequence[float]]) -> Callable[[Context], Dra
 
 
 def _half(draw: Callable[[Context], Sequence[float]]) -> Callable[[Context], Drawn]:
-    return lambda context: {channel: draw(context) for channel in context.half_of_the_channels()}
+    return lambda context: {
+        channel: draw(context) for channel in range(context.channels) if context.rng.random() < 0.5
+    }
 
 
 def _all_alike(low: float, high: float) -> Callable[[Context], Drawn]:
@@ -134,10 +133,22 @@ def _change_gamma(volumes: Tensor, numbers: np.ndarray, *, inverted: bool = Fals
 def _filter(matrix: Callable[[int, float], np.ndarray], volumes: Tensor, numbers: np.ndarray) -> None:
     """Multiply each axis by a (side, side) matrix, made from the volume's number for that axis."""
     result = volumes
-    for side, column in zip(volumes.shape[1:], numbers.T, strict=True):
-        matrices = to_device(np.stack([matrix(side, number) for number in column]), volumes.device)
-        result = result.view(len(volumes), side, -1).mT @ matrices  # the first axis becomes the last
+    for side, column in zip(volumes.shape[:0:-1], numbers.T[::-1], strict=True):
+        matrices = np.stack([matrix(side, number).T for number in column])
+        result = _banded_product(matrices, result.view(len(volumes), -1, side).mT)  # the last axis goes first
     volumes.copy_(result.view_as(volumes))
+
+
+def _banded_product(matrices: np.ndarray, right: Tensor) -> Tensor:
+    """`matrices @ right`. A processor skips the zeros far from the diagonal; a GPU prefers one launch."""
+    left, product = to_device(matrices, right.device), right.new_empty(right.shape)
+    height = 32 if right.is_cpu else matrices.shape[1]
+    for start in range(0, matrices.shape[1], height):
+        rows = slice(start, start + height)
+        used = np.flatnonzero(matrices[:, rows].any((0, 1)))
+        band = slice(used[0], used[-1] + 1)
+        torch.bmm(left[:, rows, band], right[:, band], out=product[:, rows])
+    return product
 
 
 def _blurring(side: int, sigma: float) -> np.ndarray:

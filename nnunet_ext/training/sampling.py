@@ -23,7 +23,7 @@ class Crop:
         labels: (1, z, y, x), with -1 outside the scanned region.
         centre: Where the patch's centre lies in the crop, in voxels.
         matrix: Takes an offset from the patch's centre to one in the crop. None for a plain cut.
-        boxes: If there is a matrix, the box around each label that occurs.
+        boxes: If there is a matrix, the box around each label above 0 that occurs.
     """
 
     image: Tensor
@@ -112,8 +112,7 @@ class PatchSampler:
 
 
 def label_boxes(labels: np.ndarray) -> dict[int, tuple[slice, ...]]:
-    found = ndimage.find_objects(np.add(labels, 1, dtype=np.int16))
-    return {value: box for value, box in enumerate(found) if box}
+    return {value: box for value, box in enumerate(ndimage.find_objects(labels), 1) if box}
 
 
 def _is(key: object, annotated: tuple[int, ...] | None) -> bool:

@@ -22,7 +22,9 @@ def make_patch(crop: Crop, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         return F.pad(crop.image, padding), F.pad(crop.labels, padding, value=-1)
 
     grid = _grid(crop.matrix, crop.centre, crop.image.shape[1:], size, crop.image.device)
-    return _sample(crop.image, grid), _sample_labels(crop, np.linalg.inv(crop.matrix), grid)
+    # Label 0 fills most of a patch, so it is sampled as one more channel. Channels-last spares the cache.
+    sampled = _sample(torch.stack([*crop.image, crop.labels[0] == 0], -1).movedim(-1, 0), grid)
+    return sampled[:-1], _sample_labels(crop, np.linalg.inv(crop.matrix), grid, sampled[-1])
 
 
 def _grid(
@@ -44,11 +46,10 @@ def _sample(volume: Tensor, grid: Tensor) -> Tensor:
     return F.grid_sample(volume[None], grid[None], align_corners=False)[0]
 
 
-def _sample_labels(crop: Crop, inverse: np.ndarray, grid: Tensor) -> Tensor:
-    """Give each voxel the label with the largest trilinear weight, as nnU-Net does."""
+def _sample_labels(crop: Crop, inverse: np.ndarray, grid: Tensor, background: Tensor) -> Tensor:
+    """Give each voxel the label with the largest trilinear weight, as nnU-Net does, given label 0's."""
     size = np.array(grid.shape[:3])
-    labels = crop.labels.new_full(grid.shape[:3], -1)
-    best, outside = grid.new_zeros(labels.shape), grid.new_ones(labels.shape)
+    labels, best, outside = crop.labels.new_zeros(background.shape), background, 1 - background
     for value, box in crop.boxes.items():
         # Sampling is the costly part, so do it only where the label's box lands in the patch.
         low, high = np.array([(side.start - 1, side.stop) for side in box]).T

@@ -84,6 +84,14 @@ def test_rotation_and_scaling_equal_nnunet_s(device):
     assert torch.equal(found_labels, stock["segmentation"])
 
 
+@pytest.mark.parametrize("label", [-1, 0, 2])
+def test_a_rotated_crop_of_one_label_keeps_it(label):
+    labels = torch.full((1, 9, 9, 9), label, dtype=torch.int8)
+    matrix = create_affine_matrix_3d([0.4] * 3, [1] * 3)
+    crop = Crop(torch.ones(1, 9, 9, 9), labels, np.full(3, 4), matrix, label_boxes(labels[0].numpy()))
+    assert make_patch(crop, (4, 4, 4))[1].unique().tolist() == [label]
+
+
 class Fixed:
     """In place of random numbers: every channel is chosen, and every value is 0.8."""
 
@@ -105,8 +113,9 @@ class Fixed:
         (6, GammaTransform(0.8, 0, False, 1, 1)),
     ],
 )
-def test_intensity_changes_equal_nnunet_s(device, index, stock):
-    image = torch.randn(2, 9, 11, 14, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("shape", [(9, 11, 14), (33, 70, 40)])  # one band of a filter's matrix, and several
+def test_intensity_changes_equal_nnunet_s(device, index, stock, shape):
+    image = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
     found = image[None].clone().to(device)
     change = intensity.NNUNET_INTENSITY[index]
     intensity.change_intensities(found, [change], [intensity.Context(Fixed(), 2)], together=device != "cpu")
@@ -126,7 +135,7 @@ def changed(images, changes, *, together, thick_slices=False):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("thick_slices", [False, True])
 def test_changing_a_batch_at_once_equals_changing_each_volume(device, thick_slices):
-    images = torch.randn(24, 3, 5, 11, 8, generator=torch.Generator().manual_seed(0)).to(device)
+    images = torch.randn(24, 3, 5, 37, 8, generator=torch.Generator().manual_seed(0)).to(device)
     others = (intensity.SCALE_BY_A_TENTH, intensity.SHIFT_BY_A_TENTH, intensity.SCALE_AND_SHIFT_EACH)
     for change in (*(change for _, change in intensity.NNUNET_INTENSITY[1:]), *others):
         at_once, each = (
