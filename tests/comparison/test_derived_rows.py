@@ -63,7 +63,7 @@ def test_the_et_rule_mends_a_false_speck_and_leaves_the_core(make_study, finding
     make_study(2, truth=lambda index: np.where(tumour(index) == 3, 1, tumour(index))).train("A", predict)
     findings = findings_of(protocol=protocol)
     assert list(dice(findings, "A", "ET")) == [0, 0]
-    assert (findings.scores.query("kind == 'ET rule'")[findings.tested[0]] == 1).all()
+    assert list(findings.scores.query("kind == 'ET rule'")[findings.tested[0]]) == [1] * 2 * 3
 
 
 def test_the_threshold_is_the_smallest_best_one():

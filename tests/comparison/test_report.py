@@ -76,9 +76,16 @@ def test_summary_csv_has_statistics_and_costs(folder):
 
 
 def test_markdown_and_latex_keep_their_columns(folder):
-    for table in re.findall(r"(?:^\|.*\n)+", (folder / "summary.md").read_text("utf-8"), re.MULTILINE):
+    tables = re.findall(r"(?:^\|.*\n)+", (folder / "summary.md").read_text("utf-8"), re.MULTILINE)
+    assert any(r"=A\|" in table for table in tables)
+    for table in tables:
         assert len({len(re.findall(r"(?<!\\)\|", line)) for line in table.splitlines()}) == 1
     latex = (folder / "summary.tex").read_text("utf-8")
+    tabulars = re.findall(r"(?s)\\begin\{tabular\}\{(\w+)\}(.*?)\\end\{tabular\}", latex)
+    assert tabulars
+    for columns, body in tabulars:
+        rows = [line for line in body.splitlines() if line.endswith(r"\\") and "multicolumn" not in line]
+        assert {len(re.split(r"(?<!\\)&", row)) for row in rows} == {len(columns)}
     assert r"=A\textbar{}\textless{}b\textgreater{}\textbackslash{}input\{x\}\_" in latex
     assert r"\input" not in latex and "(synthetic data)" in latex
 

@@ -26,9 +26,10 @@ def test_an_existing_dataset_is_replaced_only_on_request_and_only_by_a_whole_one
 def test_overwriting_never_deletes_a_source(root):
     dataset = convert(make.brats2021(root, [0]), 1)
     inside = shutil.copytree(root, dataset / "download")
+    before = make.snapshot(dataset)
     with pytest.raises(InputError, match="would delete"):
         convert(inside, 1, overwrite=True)
-    assert make.snapshot(inside)
+    assert make.snapshot(dataset) == before
 
 
 @pytest.mark.parametrize("store", ["nnUNet_preprocessed", "nnUNet_results"])

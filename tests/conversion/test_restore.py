@@ -122,7 +122,7 @@ def test_faulty_predictions_are_all_named_and_nothing_is_written(predictions, tm
     save(predictions / "BraTS2021_00001.nii.gz", mask(extra=7))
     save(predictions / "BraTS2021_00002.nii.gz", mask(), np.eye(4))
     save(predictions / "BraTS2021_00000.nii.gz", mask())
-    with pytest.raises(InputError, match=r"(?s)label 7.*does not lie on its source's grid"):
+    with pytest.raises(InputError, match=r"(?s)00001: .*label 7.*00002: .*not lie on its source's grid"):
         restore(predictions, 1, tmp_path / "out")
     assert list((tmp_path / "out").iterdir()) == []
 

@@ -104,7 +104,7 @@ def test_a_name_that_is_no_safe_file_name_is_refused(root, raw, rows, name):
 )
 def test_a_faulty_row_is_named(root, rows, column, value, cause):
     rows[0][column] = value
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(InputError, match=f"(?i)\n  {rows[0][0]}: .*{cause}"):
         run(root, [HEADER, *rows])
 
 

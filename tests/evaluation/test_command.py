@@ -162,8 +162,11 @@ def test_a_dataset_json_gives_the_scheme_and_guards_it(tmp_path, pair, evaluate)
 
 def test_a_mask_is_never_overwritten(tmp_path, pair, evaluate):
     pair("a", tumour(), tumour())
+    mask = tmp_path / "truth" / "a.nii.gz"
+    before = mask.read_bytes()
     with pytest.raises(InputError, match="not the name of a CSV"):
-        evaluate(*LABELS, "-o", str(tmp_path / "truth" / "a.nii.gz"))
+        evaluate(*LABELS, "-o", str(mask))
+    assert mask.read_bytes() == before
 
 
 def test_an_error_has_no_traceback_and_needs_no_torch(tmp_path):

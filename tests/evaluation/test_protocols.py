@@ -185,8 +185,10 @@ def test_empty_regions(protocol, penalty):
         ((without, whole), "truth", 0, penalty),
     ]:
         row = scored(*masks, protocol, "ET")
-        assert (row["empty"], row["dice"], row.get("lesion_dice", dice)) == (empty, dice, dice)
-        assert [row["hd95"], row["hd"], row.get("lesion_hd95", distance)] == pytest.approx([distance] * 3)
+        assert (row["empty"], row["dice"]) == (empty, dice)
+        assert [row["hd95"], row["hd"]] == pytest.approx([distance] * 2)
+        if protocol != "brats2021":  # which scores no lesions
+            assert (row["lesion_dice"], row["lesion_hd95"]) == (dice, pytest.approx(distance))
 
 
 def test_volumes_are_millilitres_and_the_cavity_is_no_tumour():
@@ -194,7 +196,7 @@ def test_volumes_are_millilitres_and_the_cavity_is_no_tumour():
     assert (row["truth_ml"], row["prediction_ml"]) == pytest.approx((0.5, 0.496))
 
 
-def test_names():
+def test_protocols_and_tracks_are_found_by_name_or_refused():
     assert protocol_named("BraTS2023", "met").track == "MET"
     assert protocol_named("brats2023").track == "GLI"
     for arguments, message in [

@@ -125,13 +125,17 @@ def test_a_device_that_runs_out_of_memory_gets_less_at_a_time(monkeypatch, prese
     with pytest.raises(torch.OutOfMemoryError):
         logits(16**3 - 1)
 
+    refused = []
+
     def move(tensor, *where, original=torch.Tensor.to):
         if where[0] is device and tensor.numel() >= image.numel():
+            refused.append(tensor.shape)
             raise RuntimeError("CUDA error: out of memory")
         return original(tensor, *where)
 
     monkeypatch.setattr(torch.Tensor, "to", move)
     assert torch.allclose(logits(np.inf), ample, atol=0.01)  # the image and the sums do not fit
+    assert refused == [image.shape]
 
 
 def test_a_network_that_is_tied_to_its_patch_is_shown_nothing_else(tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ def test_every_parameter_gets_a_gradient_under_ddp(name, process_group):
     assert {output.dtype for output in outputs} == {torch.float32}
     sum(output.square().mean() for output in outputs).backward()
     assert [key for key, parameter in network.named_parameters() if parameter.grad is None] == []
-    if name in PAPERS:
+    if name in PAPERS + OURS:
         assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
 
 

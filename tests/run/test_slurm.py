@@ -25,11 +25,18 @@ def test_defaults_give_way_to_the_users_options():
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"time": "soon"}, {"time": 2}, {"job-name": "x"}, {"partition": ""}, {"comment": "a\nb"}, {"p": "x"}],
+    ("options", "message"),
+    [
+        ({"time": "soon"}, "time=soon: give at least"),
+        ({"time": 2}, "time=2: give at least"),
+        ({"job-name": "x"}, "job_name is set by nnunet-ext"),
+        ({"partition": ""}, "takes .* not partition=''"),
+        ({"comment": "a\nb"}, "takes .* not comment="),
+        ({"p": "x"}, "takes .* not p='x'"),
+    ],
 )
-def test_bad_options_are_refused(options):
-    with pytest.raises(InputError, match="--slurm"):
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(InputError, match=f"--slurm {message}"):
         Cluster(options)
 
 

@@ -103,7 +103,7 @@ def test_kills_at_any_moment_change_nothing_in_the_result(monkeypatch, tmp_path)
     whole = launch(iterations=12).fold_folder
     in_child(lambda: train(iterations=12)).join()
     monkeypatch.setenv("nnUNet_results", str(tmp_path / "killed"))
-    fold, chance, saved = launch().fold_folder, random.Random(0), 0
+    fold, chance, saved, statuses = launch().fold_folder, random.Random(0), 0, set()
     for in_a_save in (True, False, True, False):
         known = set(fold.glob("*.partial"))
         child = in_child(lambda: train("--c", iterations=12))
@@ -111,8 +111,10 @@ def test_kills_at_any_moment_change_nothing_in_the_result(monkeypatch, tmp_path)
         time.sleep(0 if in_a_save else chance.uniform(0.05, 0.2))
         child.kill()
         child.join()
+        statuses.add(child.exitcode)
         before, saved = saved, max(map(steps, fold.glob("*.pth")), default=0)
         assert saved >= before
+    assert statuses - {0} == {-signal.SIGKILL}  # a late kill may find the training finished, but not failed
     in_child(lambda: train("--c", iterations=12)).join()
     assert same_weights(fold, whole)
     assert not list(fold.glob("*.partial"))
@@ -167,7 +169,7 @@ def test_one_ctrl_c_that_arrives_twice_is_not_a_second(monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
 
-def flip_a_bit(content):
+def flip_bits(content):
     middle = len(content) // 2
     return (
         content[:middle]
@@ -176,7 +178,7 @@ def flip_a_bit(content):
     )
 
 
-@pytest.mark.parametrize("damage", [lambda content: b"", lambda content: content[:-1000], flip_a_bit])
+@pytest.mark.parametrize("damage", [lambda content: b"", lambda content: content[:-1000], flip_bits])
 def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(fold, damage, capsys):
     (fold / LATEST).write_bytes(damage((fold / LATEST).read_bytes()))
     assert launch("--c").progress.steps == 2
@@ -234,12 +236,16 @@ def test_a_full_disk_is_named_and_costs_no_file(fold, name, monkeypatch):
 
 
 def test_two_processes_cannot_work_in_one_fold(fold):
+    refused = []
+
     def second_process():
         for flag in ("", "--c"):
             with pytest.raises(SystemExit, match="Another process"):
                 train(flag)
+            refused.append(flag)
 
     before_step(launch("--c"), 3, second_process).run_training()
+    assert refused == ["", "--c"]
     with FileLock(fold / "fold.lock", timeout=0), pytest.raises(SystemExit, match="Another process"):
         launch("--val")
 

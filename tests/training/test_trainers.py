@@ -285,7 +285,11 @@ def test_pretrained_weights_carry_over_to_other_labels(name, tmp_path):
     source, target = build_network(name, outputs=3), build_network(name, outputs=1)
     torch.save({"network_weights": source.state_dict()}, tmp_path / "weights.pth")
     load_pretrained_weights(target, tmp_path / "weights.pth")
-    assert torch.equal(next(target.parameters()), next(source.parameters()))
+    found, stored = (
+        {key: value for key, value in network.state_dict().items() if ".seg_layers." not in key}
+        for network in (target, source)
+    )
+    assert found and all(torch.equal(found[key], value) for key, value in stored.items())
 
 
 def test_mistakes_end_with_the_remedy(monkeypatch):
