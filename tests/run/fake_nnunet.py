@@ -77,8 +77,10 @@ def obey(order, root, folder):
         os.kill(os.getpid(), signal.SIGKILL)
     if order == "quit":
         sys.exit(0)
-    if order == "linger":
-        time.sleep(1)
+    if order.startswith("outlast"):  # goes on until so many programs have been called
+        count, deadline = int(order.split()[1]), time.monotonic() + 60
+        while len((root / "calls").read_text().splitlines()) < count and time.monotonic() < deadline:
+            time.sleep(0.01)
     if order == "hang":
         signal.signal(signal.SIGTERM, lambda *_: (touch(folder, "checkpoint_latest.pth"), sys.exit(143)))
         print("2030-01-01 00:00:00: Epoch 3 ")

@@ -155,7 +155,8 @@ def test_one_job_on_each_free_gpu(lab, monkeypatch, free, expected):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("nnunet_ext.experiments.local.free_share", free.__getitem__)
     lab.prepare()
-    lab.order(f"{A}.0", "linger")
+    if len(set(expected)) > 1:  # the first job holds its GPU, so the other three must take the second
+        lab.order(f"{A}.0", "outlast 4")
     assert "-device cuda" in lab.run(f"7 --trainers {A} --dry-run")
     run_experiment(7, [A, B])
     assert sorted(lab.calls("CUDA_VISIBLE_DEVICES")) == expected
@@ -261,8 +262,10 @@ def test_a_dataset_that_changed_after_planning_is_refused(lab):
         run_experiment(7, [A])
 
 
-def test_programs_come_from_this_environment(monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    assert Path(sys.executable).parent.name in Path(program("nnUNetv2_train")).read_text().splitlines()[0]
+def test_programs_come_from_this_environment(tmp_path, monkeypatch):
+    for name in ("nnUNetv2_train", "nnUNetv2_nothing"):
+        (tmp_path / name).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert str(Path(sys.executable).parent) in Path(program("nnUNetv2_train")).read_text()
     with pytest.raises(InputError, match="pip install"):
         program("nnUNetv2_nothing")

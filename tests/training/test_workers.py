@@ -41,7 +41,7 @@ def test_the_baseline_s_batches_are_nnunet_s():
         drawn.append([next(loader) for loader in pair for _ in range(10)])
     for ours, stock in zip(*drawn, strict=True):
         torch.testing.assert_close(ours["data"], stock["data"], atol=1e-4, rtol=0)  # the blur's two methods
-        assert all(map(torch.equal, ours["target"], stock["target"]))
+        torch.testing.assert_close(ours["target"], stock["target"], atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(("memory", "chosen", "expected"), [(1e9, None, 3), (1e3, None, 1), (1e3, "3", 3)])
@@ -57,7 +57,15 @@ def test_workers_are_sized_from_memory_unless_their_number_is_set(memory, chosen
 @pytest.mark.parametrize(
     ("line", "files"),
     [
-        ("0::/slurm/job/step", {"slurm/job/memory.max": "5000", "slurm/job/step/memory.max": "max"}),
+        (
+            "0::/slurm/job/step/task",
+            {
+                "slurm/memory.max": "9000",
+                "slurm/job/memory.max": "5000",
+                "slurm/job/step/memory.max": "7000",
+                "slurm/job/step/task/memory.max": "max",
+            },
+        ),
         ("4:memory:/docker/abc", {"memory/memory.limit_in_bytes": "5000"}),
     ],
 )
@@ -79,7 +87,7 @@ def test_a_seed_fixes_the_batches_whatever_the_workers_do(monkeypatch):
     assert not torch.equal(images(loaders(seed=4), 1), alone[:1])
 
     def unevenly(loader):
-        time.sleep(random.SystemRandom().uniform(0, 0.03))
+        time.sleep(torch.initial_seed() % 4 / 100)  # by the batch's own seed, and without drawing from it
         return generate(loader)
 
     monkeypatch.setattr(nnUNetDataLoader, "generate_train_batch", unevenly)
