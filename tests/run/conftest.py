@@ -1,6 +1,5 @@
 import json
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,6 +8,7 @@ from typer.testing import CliRunner
 
 from nnunet_ext.cli.app import app
 from tests.run import fake_nnunet
+from tests.waiting import wait_until
 
 
 class Lab:
@@ -62,10 +62,7 @@ class Lab:
         return [json.loads(line)[field] for line in lines]
 
     def wait_for_hang(self):
-        deadline = time.monotonic() + 60
-        while not (self.root / "hanging").exists():
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
+        wait_until((self.root / "hanging").exists)
 
 
 @pytest.fixture

@@ -5,9 +5,10 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from tests.waiting import wait_until
 
 CONFIGURATION = """
 ClusterName=test
@@ -44,13 +45,6 @@ def slurm_says(*command):
     return subprocess.run(command, capture_output=True, text=True).stdout.strip()
 
 
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
 @contextmanager
 def private_slurm(monkeypatch):
     with ExitStack() as stack:
@@ -75,7 +69,7 @@ def private_slurm(monkeypatch):
         wait_until((folder / "munge.socket").exists)
         start("slurmctld", "-D")
         start("slurmd", "-D")
-        wait_until(lambda: slurm_says("sinfo", "--noheader", "--format=%T") == "idle")
-        stack.callback(wait_until, lambda: not slurm_says("squeue", "--noheader"))
+        wait_until(lambda: slurm_says("sinfo", "--noheader", "--format=%T") == "idle", poll=0.1)
+        stack.callback(wait_until, lambda: not slurm_says("squeue", "--noheader"), poll=0.1)
         stack.callback(slurm_says, "scancel", "--partition=main")
         yield

@@ -2,11 +2,11 @@
 
 import multiprocessing
 import sys
-import time
 
 import pytest
 
 from nnunet_ext.experiments.runner import run_experiment
+from tests.waiting import wait_until
 
 TRAINER = "TacaRNetTrainer"
 
@@ -20,10 +20,7 @@ def test_a_killed_run_has_its_trainer_save_and_is_resumed(lab):
     lab.wait_for_hang()
     run.kill()
     run.join()
-    deadline = time.monotonic() + 60
-    while not any(lab.results.rglob("checkpoint_latest.pth")):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    wait_until(lambda: any(lab.results.rglob("checkpoint_latest.pth")))
     (latest,) = lab.results.rglob("checkpoint_latest.pth")
     latest.rename(latest.with_name("checkpoint_previous.pth"))  # as after a kill between a save's two moves
     run_experiment(7, [TRAINER], [0])

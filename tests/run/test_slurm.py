@@ -5,7 +5,8 @@ import pytest
 from dataset_conversion.errors import InputError
 from nnunet_ext.experiments.runner import run_experiment
 from nnunet_ext.experiments.slurm import Cluster
-from tests.run.private_slurm import is_available, private_slurm, slurm_says, wait_until
+from tests.run.private_slurm import is_available, private_slurm, slurm_says
+from tests.waiting import wait_until
 
 A, B = "BaselineUNetTrainer", "TacaRNetTrainer"
 
@@ -67,7 +68,9 @@ def test_on_a_real_slurm(lab, monkeypatch, capsys):
         second = pool.submit(run_experiment, 7, [A], [0], slurm=options)  # joins the job in the queue
         number = min(slurm_says("squeue", "--noheader", "--format=%i").split(), key=int)
         slurm_says("scancel", "--signal=USR2", number)  # the warning that comes before the time limit
-        wait_until(lambda: slurm_says("squeue", "--noheader", "--format=%T", "-j", number) == "PENDING")
+        wait_until(
+            lambda: slurm_says("squeue", "--noheader", "--format=%T", "-j", number) == "PENDING", poll=0.1
+        )
 
         assert second.result(timeout=90).report
         with pytest.raises(InputError, match=f"1 of 2 jobs failed: {B} fold 0"):

@@ -20,7 +20,8 @@ from nnunetv2.training.nnUNetTrainer import nnUNetTrainer as stock
 from dataset_conversion import atomic
 from nnunet_ext.training import loop, signals
 from nnunet_ext.training.checkpoints import BEST, FINAL, LATEST, PREVIOUS, read_progress
-from tests.training.tools import DATASET, make_plans, make_trainer
+from tests.training.tools import DATASET, before_step, make_plans, make_trainer
+from tests.waiting import wait_until
 
 OPTIONS = {"epochs": 1, "iterations": 6, "seed": 1}
 
@@ -40,18 +41,6 @@ def launch(flag="", **options):
 def train(flag="", **options):
     trainer = launch(flag, **options)
     trainer.run_training()
-    return trainer
-
-
-def before_step(trainer, number, action):
-    step = trainer.train_step
-
-    def disturbed(batch):
-        if trainer.progress.steps == number:
-            action()
-        return step(batch)
-
-    trainer.train_step = disturbed
     return trainer
 
 
@@ -93,10 +82,7 @@ def in_child(work):
 
 
 def wait_for(condition, child):
-    deadline = time.monotonic() + 120
-    while child.is_alive() and not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.0005)
+    wait_until(lambda: not child.is_alive() or condition(), poll=0.0005)
 
 
 def test_kills_at_any_moment_change_nothing_in_the_result(monkeypatch, tmp_path):

@@ -14,13 +14,7 @@ from nnunet_ext.training import compilation, loop
 from nnunet_ext.training.intensity import NNUNET_INTENSITY, SCALE_BY_A_TENTH, SHIFT_BY_A_TENTH
 from nnunet_ext.training.schedule import Budget, Progress
 from tests.networks.tools import DEVICES, relative_error, remove_kinks
-from tests.training.tools import DATASET, LABELS, build_network, make_plans, make_trainer
-
-
-def ready(name, **options):
-    trainer = make_trainer(name, **options)
-    trainer.initialize()
-    return trainer
+from tests.training.tools import DATASET, LABELS, before_step, build_network, make_plans, make_trainer, ready
 
 
 def weights(trainer):
@@ -166,9 +160,7 @@ def test_a_continued_run_ends_with_the_same_weights(monkeypatch, tmp_path):
 
     monkeypatch.setenv("nnUNet_results", str(tmp_path / "interrupted"))
     monkeypatch.setattr(loop, "_SAVE_AFTER_SECONDS", 0)  # closes the epoch after every step
-    first = make_trainer("TacaRNetTrainer", **options)
-    step = first.train_step
-    first.train_step = lambda batch: step(batch) if first.progress.steps < 2 else 1 / 0
+    first = before_step(make_trainer("TacaRNetTrainer", **options), 2, lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         first.run_training()
     second = make_trainer("TacaRNetTrainer", resume=True, **options)
@@ -181,14 +173,8 @@ def test_a_continued_run_ends_with_the_same_weights(monkeypatch, tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
 def test_a_signal_saves_in_the_middle_of_an_epoch(number):
     first = make_trainer("TacaRNetTrainer", epochs=2, iterations=3)
-    step, handler = first.train_step, signal.getsignal(number)
-
-    def signalled_step(batch):
-        if first.progress.steps == 3:
-            signal.raise_signal(number)
-        return step(batch)
-
-    first.train_step = signalled_step
+    before_step(first, 3, lambda: signal.raise_signal(number))
+    handler = signal.getsignal(number)
     with pytest.raises(SystemExit) as stopped:
         first.run_training()
     assert (stopped.value.code, signal.getsignal(number)) == (128 + number, handler)

@@ -19,7 +19,7 @@ from nnunet_ext.training.losses import DiceLoss
 from nnunet_ext.training.plots import OccasionalPlots
 from nnunet_ext.training.step import accumulate, split_batch
 from tests.networks.tools import remove_kinks
-from tests.training.tools import make_trainer
+from tests.training.tools import before_step, make_trainer
 
 TRAINERS = ("TacaRNetPlusTrainer", "FastUNetTrainer", "BaselineUNetTrainer")
 
@@ -50,14 +50,8 @@ def launch(name, *, resume):
 def stop_and_go_on(name, rank):
     """Only the second rank gets the signal."""
     first = launch(name, resume=False)
-    step = first.train_step
-
-    def signalled(batch):
-        if rank == 1 and first.progress.steps == 2:
-            signal.raise_signal(signal.SIGTERM)
-        return step(batch)
-
-    first.train_step = signalled
+    if rank == 1:
+        before_step(first, 2, lambda: signal.raise_signal(signal.SIGTERM))
     with pytest.raises(SystemExit) as stopped:
         first.run_training()
     distributed.barrier()

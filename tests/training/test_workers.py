@@ -16,12 +16,11 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunet_ext.devices import memory_limit
 from nnunet_ext.training.checkpoints import LATEST, read_progress
 from nnunet_ext.training.schedule import Progress
-from tests.training.tools import DATASET, make_trainer
+from tests.training.tools import DATASET, make_trainer, ready
 
 
 def loaders(name="BaselineUNetTrainer", first=0, **options):
-    trainer = make_trainer(name, **options)
-    trainer.initialize()
+    trainer = ready(name, **options)
     trainer.progress = Progress(first)
     return trainer.get_dataloaders()
 

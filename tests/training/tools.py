@@ -91,3 +91,21 @@ def make_trainer(trainer, labels="regions", device="cpu", configuration="3d_full
         dataset["regions_class_order"] = [2, 1, 3][: 2 if "ignore" in labels else 3]
     plans = make_plans(**plans) | {"continue_training": resume}
     return TRAINERS.get(trainer, trainer)(plans, configuration, 0, dataset, torch.device(device))
+
+
+def ready(name, **options):
+    trainer = make_trainer(name, **options)
+    trainer.initialize()
+    return trainer
+
+
+def before_step(trainer, number, action):
+    step = trainer.train_step
+
+    def disturbed(batch):
+        if trainer.progress.steps == number:
+            action()
+        return step(batch)
+
+    trainer.train_step = disturbed
+    return trainer
