@@ -162,3 +162,9 @@ def _save_probabilities(stem, confidence):
     (mask,), _ = SimpleITKIOWithReorient().read_seg(f"{stem}.nii.gz")
     regions = np.stack([np.isin(mask, values) for values in SCHEMES["brats2023"].regions.values()])
     np.savez(f"{stem}.npz", probabilities=np.where(regions, confidence, 1 - confidence).astype(np.float32))
+
+
+def dice(findings, model, region="WT"):
+    return (
+        findings.scores.query("model == @model and region == @region").set_index("case")["dice"].sort_index()
+    )

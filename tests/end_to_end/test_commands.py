@@ -1,8 +1,11 @@
+import errno
+import os
+
 import pytest
 from typer.testing import CliRunner
 
 from dataset_conversion.errors import InputError
-from nnunet_ext.cli.app import app
+from nnunet_ext.cli.app import app, main
 from nnunet_ext.experiments.demo import run_demo
 from nnunet_ext.trainers import TRAINERS
 
@@ -19,3 +22,12 @@ def test_the_demo_keeps_out_of_a_folder_with_other_contents(tmp_path, name):
     with pytest.raises(InputError, match="new or empty folder"):
         run_demo(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_any_command_gives_the_remedy_for_a_full_disk(monkeypatch):
+    def write():
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("nnunet_ext.cli.app.app", write)
+    with pytest.raises(SystemExit, match="Free some space"):
+        main()

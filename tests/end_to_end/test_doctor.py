@@ -1,4 +1,3 @@
-import errno
 import importlib
 import os
 import re
@@ -10,7 +9,7 @@ from typer.testing import CliRunner
 
 from dataset_conversion.errors import InputError
 from nnunet_ext import discovery, versions
-from nnunet_ext.cli.app import app, main
+from nnunet_ext.cli.app import app
 from nnunet_ext.experiments import checkup
 from nnunet_ext.programs import program
 
@@ -76,12 +75,3 @@ def test_an_unsupported_nnunet_is_named_as_such(found, monkeypatch):
 
 def test_the_supported_nnunet_is_the_one_that_pip_installs():
     assert f'"nnunetv2>={versions.NNUNET},' in (Path(__file__).parents[2] / "pyproject.toml").read_text()
-
-
-def test_any_command_gives_the_remedy_for_a_full_disk(monkeypatch):
-    def write():
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr("nnunet_ext.cli.app.app", write)
-    with pytest.raises(SystemExit, match="Free some space"):
-        main()

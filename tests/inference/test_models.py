@@ -11,8 +11,7 @@ from dataset_conversion.errors import InputError
 from nnunet_ext.inference.segmenter import Segmenter
 from tests.conversion.downloads import brats2021, load
 from tests.inference.models import DECATHLON, OURS, STOCK_BRATS, edit_checkpoint, edit_json, write_model
-
-CASE = "BraTS2021_00000"
+from tests.inference.patients import CASE
 
 
 def masks_of(models, tmp_path, out, **options):
