@@ -13,6 +13,7 @@ from dataset_conversion.errors import InputError
 from dataset_conversion.geometry import UNCHANGED, reorientation
 from dataset_conversion.images import Volume, read_volume
 from dataset_conversion.listing import Listing, list_files
+from dataset_conversion.misnamed import OTHER_FORMATS, overlooked_images, split_patients
 from dataset_conversion.parallel import attempt_all
 from dataset_conversion.sources import FORMATS, SOURCES, table
 from dataset_conversion.sources.base import Claim, Source
@@ -62,7 +63,21 @@ def find_cases(paths: Sequence[Path], choices: Choices = _ALL_FILES, workers: in
         for root in set(roots).intersection(case.paths[0].parents if case.paths else ()):
             findings.sources_in.setdefault(root.resolve(), set()).add(case.source)
     _require_cases_in([root for root in roots if root not in tables], findings, listing, choices)
+    if choices.to_segment and not tables:
+        _refuse_misnamed(findings, listing, candidates, choices.sequences)
     return findings
+
+
+def _refuse_misnamed(
+    findings: Findings, listing: Listing, candidates: dict[str, _Candidate], sequences: Sequence[str]
+) -> None:
+    plain = (case for case in findings.cases if not candidates[case.name.casefold()].source)
+    unknown = [path for path, reason in findings.skipped.items() if reason == _UNKNOWN]
+    findings.faults |= split_patients(plain, sequences)
+    findings.faults |= overlooked_images(
+        [*unknown, *listing.named(OTHER_FORMATS)], findings.cases, candidates, sequences
+    )
+    findings.cases = [case for case in findings.cases if case.name not in findings.faults]
 
 
 def _candidate(candidates: dict[str, _Candidate], identity: Identity, source: Source | None) -> _Candidate:

@@ -9,12 +9,14 @@ from dataset_conversion.sources.base import Claim
 from dataset_conversion.tables import simplified
 
 _BIDS_CONTRAST = re.compile(r"_ce-[a-z0-9]+_t1w$", re.IGNORECASE)
+_BIDS_ACQUISITION = re.compile(r"_(acq|rec|run)-[a-z0-9]+", re.IGNORECASE)
 _SEPARATORS = "_-. "
 
 
 def plain_claims(scan: Scan) -> list[Claim]:
     """The case is what stands before the sequence, or else the folder."""
-    stem = _BIDS_CONTRAST.sub("_t1ce", scan.stem)
+    stem = _BIDS_ACQUISITION.sub("", scan.stem) if scan.stem.startswith("sub-") else scan.stem
+    stem = _BIDS_CONTRAST.sub("_t1ce", stem)
     # The longest ending first, so that T2_FLAIR is no FLAIR of the case T2.
     for start in (0, *(index + 1 for index, letter in enumerate(stem) if letter in _SEPARATORS)):
         if sequence := SEQUENCE_BY_SPELLING.get(simplified(stem[start:])):
@@ -23,3 +25,8 @@ def plain_claims(scan: Scan) -> list[Claim]:
             identity = identify(name) or Identity(name, name, str(scan.folder), None)
             return [Claim(identity, sequence, ImageFile(scan.path))]
     return []
+
+
+def without_numbers(name: str) -> str:
+    """What the names of numbered patients have in common."""
+    return re.sub(r"\d+", "#", name.casefold())

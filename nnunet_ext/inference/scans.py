@@ -28,7 +28,7 @@ from dataset_conversion.labels import SCHEMES
 from dataset_conversion.listing import list_files
 from dataset_conversion.sources import SOURCES
 from dataset_conversion.sources.base import Claim
-from dataset_conversion.sources.plain import plain_claims
+from dataset_conversion.sources.plain import plain_claims, without_numbers
 from dataset_conversion.tables import simplified
 
 
@@ -86,7 +86,12 @@ def _check_against_names(
                 f"{paths[sequence]} is given as {sequence}, but by its name it is "
                 f"{'a mask' if role == LABEL else role}. Correct the option, or the file's name."
             )
-    if len(cases := sorted({claim.identity.name for claim in known.values()})) > 1:
+    cases = sorted({claim.identity.name for claim in known.values()})
+    names = [claim.identity.name for claim in claims.values()]
+    # Where two files agree, a third's other number is another patient's, and not that of a series.
+    for twice in (name for name in names if names.count(name) > 1 and len(cases) < 2):
+        cases = sorted({name for name in names if without_numbers(name) == without_numbers(twice)})
+    if len({case.casefold() for case in cases}) > 1:
         raise InputError(f"By their names, the files are of {' and '.join(cases)}. Give those of one case.")
 
 
