@@ -25,7 +25,7 @@ def segment(
     flair: _Scan = None,
     name: Annotated[str | None, Option(help="The case's name, with --t1 and the others.")] = None,
     fold: Annotated[
-        list[str] | None, Option("--fold", "-f", help="Repeat it for several. Default: every fold.")
+        list[str] | None, Option("--fold", "-f", help="Repeat it for several. Default: every numbered fold.")
     ] = None,
     checkpoint: Annotated[str, Option(help="The file to load in each fold.")] = "checkpoint_final.pth",
     preset: Annotated[str, Option(help="fast, or accurate: as nnUNetv2_predict.")] = "fast",

@@ -60,7 +60,10 @@ class Model:
     ) -> None:
         folder = folder.resolve()
         if folder.name.startswith("fold_") and (folder.parent / "plans.json").is_file():
-            folder, folds = folder.parent, [folder.name.removeprefix("fold_")]
+            own = folder.name.removeprefix("fold_")
+            if set(map(str, folds)) - {own}:
+                raise InputError(f"{folder} is one fold, and --fold names another. Give -m {folder.parent}.")
+            folder, folds = folder.parent, [own]
         self.folder = folder
         descriptions = [folder / "plans.json", folder / "dataset.json"]
         plans, self._dataset = (read_json(path, _GIVE_A_MODEL) for path in descriptions)

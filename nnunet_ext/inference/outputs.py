@@ -3,7 +3,10 @@
 import json
 import os
 import re
+import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,6 +28,8 @@ from nnunet_ext.reporting.overlays import overlays_of
 VOLUMES = "volumes.csv"
 _RECORDS = ".records"
 _TABLES = "tables"  # among the records: a digest of each table that was written
+_SCRATCH = ".writing-"
+_ABANDONED_SECONDS = 3600  # a younger scratch folder may be that of a run beside this one
 _BACKDROPS = ("FLAIR", "T2", "T1ce", "T1")
 
 
@@ -51,6 +56,10 @@ class OutputFolder:
         if (folder / VOLUMES).exists() and not (folder / _RECORDS).is_dir():
             raise InputError(f"{folder / VOLUMES} was not written by this command. Give -o another folder.")
         (folder / _RECORDS).mkdir(parents=True, exist_ok=True)
+        for scratch in folder.glob(f"{_SCRATCH}*"):
+            with suppress(OSError):
+                if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
+                    shutil.rmtree(scratch)
 
     def is_current(self, case: str, stamp: str, extras: set[str]) -> bool:
         """Whether the case is finished from the same inputs, with files in each subfolder of `extras`."""
@@ -85,7 +94,7 @@ class OutputFolder:
             for region, values in result.regions.items()
         }
         before = self._record(case)
-        with TemporaryDirectory(prefix=".writing-", dir=self.folder) as scratch:
+        with TemporaryDirectory(prefix=_SCRATCH, dir=self.folder) as scratch:
             drafts: dict[str, Path] = {}
             for name, content in _files(case, result):
                 draft = drafts[name] = Path(scratch, str(len(drafts)))
@@ -124,7 +133,7 @@ class OutputFolder:
         if not len(table):
             path.unlink(missing_ok=True)
             return table
-        with TemporaryDirectory(prefix=".writing-", dir=self.folder) as scratch:
+        with TemporaryDirectory(prefix=_SCRATCH, dir=self.folder) as scratch:
             write_csv(table, draft := Path(scratch, "table"))
             if (digest := _digest(draft)) not in ours:
                 with history.open("a") as file:

@@ -18,6 +18,7 @@ from torch import nn
 
 from dataset_conversion.errors import InputError
 from nnunet_ext.trainers import TRAINERS
+from nnunet_ext.training.checkpoints import find_damage
 
 REORIENTING_READERS = ("SimpleITKIOWithReorient", "NibabelIOWithReorient")
 _READERS = ("SimpleITKIO", "NibabelIO", *REORIENTING_READERS)
@@ -52,8 +53,11 @@ _NUMPY_NAMES = [
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """The checkpoint, with its tensors mapped from the file so that the optimiser's are never read."""
+    """The checkpoint, with its tensors mapped from the file so that the optimiser's take no memory."""
+    damaged = InputError(f"{path} is cut off, damaged or no checkpoint. Copy or download it again.")
     try:
+        if find_damage(path):
+            raise damaged
         with torch.serialization.safe_globals([(_Unread, name) for name in _NUMPY_NAMES]):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError:
@@ -62,7 +66,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             "Ask its author for a checkpoint as nnU-Net writes it."
         ) from None
     except (RuntimeError, EOFError, OSError):
-        raise InputError(f"{path} is cut off, damaged or no checkpoint. Copy or download it again.") from None
+        raise damaged from None
 
 
 def trainer_named(name: str, checkpoint: Path) -> type[nnUNetTrainer]:

@@ -33,7 +33,7 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
 def read_outline(path: Path) -> dict[str, Any]:
     """A checkpoint's `progress` and `plans`. Raises `InputError` unless the whole file is sound."""
     try:
-        if not (damage := _damage(path)):
+        if not (damage := find_damage(path)):
             outline = torch.load(path, map_location="meta", weights_only=False)
             return {"progress": outline[PLANS_KEY]["progress"], "plans": outline["init_args"]["plans"]}
     except MemoryError:
@@ -50,7 +50,7 @@ def read_progress(path: Path) -> dict[str, Any]:
     return read_outline(path)["progress"]
 
 
-def _damage(path: Path) -> str | None:
+def find_damage(path: Path) -> str | None:
     try:
         with zipfile.ZipFile(path) as archive:  # torch does not check the sums that it writes
             return "a checksum is wrong" if archive.testzip() else None

@@ -6,12 +6,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from dataset_conversion.errors import InputError
 from nnunet_ext.inference.segmenter import Segmenter
 from tests.conversion.downloads import brats2021, load
 from tests.inference.models import DECATHLON, OURS, STOCK_BRATS, edit_checkpoint, edit_json, write_model
 from tests.inference.patients import CASE
+
+
+def flip_a_bit_of_the_weights(model):
+    path = model / "fold_0/checkpoint_final.pth"
+    weights = max(torch.load(path, weights_only=False)["network_weights"].values(), key=torch.numel)
+    content = bytearray(path.read_bytes())
+    content[content.index(weights.numpy().tobytes())] ^= 1
+    path.write_bytes(content)
 
 
 def masks_of(models, tmp_path, out, **options):
@@ -104,6 +113,7 @@ def test_the_trainer_is_ours_or_nnunets(tmp_path):
         (lambda m: (m / "plans.json").unlink(), "Give -m a folder"),
         (lambda m: (m / "plans.json").write_text("[]"), "do not belong together"),
         (lambda m: (m / "fold_0/checkpoint_final.pth").write_bytes(b"PK\3\4"), "cut off"),
+        (flip_a_bit_of_the_weights, "damaged or no checkpoint"),
         (lambda m: (m / "fold_0/checkpoint_final.pth").rename(m / "fold_0/b.pth"), r"from: fold_0/b\.pth"),
         (lambda m: edit_checkpoint(m, lambda c: c["network_weights"].popitem()), "do not belong together"),
         (
@@ -205,3 +215,10 @@ def test_an_ensemble_averages_probabilities_whatever_each_models_numbers(tmp_pat
         Segmenter([model, model / "fold_0"])
     with pytest.raises(InputError, match="same outputs"):
         Segmenter([model, write_model(tmp_path / "softmax", labels=DECATHLON)])
+
+
+def test_a_fold_s_folder_is_refused_with_another_fold(tmp_path):
+    model = write_model(tmp_path, folds=(0, 1))
+    Segmenter(model / "fold_0", folds=[0])
+    with pytest.raises(InputError, match="--fold names another"):
+        Segmenter(model / "fold_0", folds=[1])

@@ -9,6 +9,7 @@ import pytest
 from matplotlib.image import imread
 
 from dataset_conversion.errors import InputError
+from nnunet_ext.inference.outputs import OutputFolder
 from nnunet_ext.inference.segmenter import Segmenter
 from tests.conversion import downloads
 from tests.conversion.downloads import brats2021, image, load, save, snapshot
@@ -113,3 +114,11 @@ def test_no_other_file_that_is_edited_or_foreign_is_lost(tmp_path, model, segmen
     segmenter.segment(root, out)
     assert [path.read_text() for path in (*out.glob("volumes-edited-*.csv"), *mine[1:])] == ["mine"] * 3
     assert pd.read_csv(out / "volumes.csv")["case"].tolist() == [CASE]
+
+
+def test_what_a_kill_left_is_removed_once_no_run_can_own_it(tmp_path):
+    for name in ("old", "new"):
+        save(tmp_path / f".writing-{name}/0.nii.gz", image(CASE))
+    os.utime(tmp_path / ".writing-old", (0, 0))
+    OutputFolder(tmp_path)
+    assert [path.name for path in tmp_path.glob(".writing-*")] == [".writing-new"]
