@@ -223,6 +223,9 @@ class BudgetedTrainer(nnUNetTrainer):
 
     def run_training(self) -> None:
         with self._in_fold():
+            if not guards.has_checkpoints(self.fold_folder):
+                splits = Path(self.preprocessed_dataset_folder_base, "splits_final.json")
+                guards.refuse_other_partition(self.fold_folder.parent, splits)
             if not self.continuing:
                 guards.refuse_to_restart(self.fold_folder)
             elif not self._weights_from:  # nnU-Net does not know of the previous checkpoint
@@ -332,7 +335,10 @@ class BudgetedTrainer(nnUNetTrainer):
             parameters=sum(parameter.numel() for parameter in self.network.parameters()),
             device=with_earlier(before.get("device"), device),
             precision=with_earlier(before.get("precision"), str(self.compute_dtype()).removeprefix("torch.")),
-            versions=versions(),
+            versions={
+                name: with_earlier(before.get("versions", {}).get(name), now)
+                for name, now in versions().items()
+            },
             settings=self.settings.model_dump(),
             training_cases=list(training_cases),
             validation_cases=list(validation_cases),

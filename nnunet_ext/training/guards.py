@@ -50,6 +50,12 @@ def refuse_other_cases(fold: Path, training: Sequence[str], validation: Sequence
             )
 
 
+def refuse_other_partition(model: Path, splits: Path) -> None:
+    """A new fold completes the earlier ones only if those still have the cases of their training."""
+    for number, split in enumerate(read_json(splits) if splits.exists() else ()):
+        refuse_other_cases(model / f"fold_{number}", split["train"], split["val"])
+
+
 def refuse_other_plans(model: Path, trained_with: Path, plans: Mapping[str, Any]) -> None:
     """All folds of a model share one plans file, so it must not change once any has results."""
     if not (trained_with.exists() and has_results(model)):

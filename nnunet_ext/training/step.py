@@ -57,7 +57,9 @@ def accumulate(
         with network.no_sync() if hold_back else nullcontext():  # type: ignore[operator]
             with forward_context():
                 value = loss(network(part["data"]), part["target"]) * (len(part["data"]) / patches)
-            (scaler.scale(value) if scaler else value).backward()
+            # A loss that is not finite may have a finite gradient. This way every rank skips the step.
+            guarded = value * torch.where(value.isfinite(), 1.0, torch.nan)
+            (scaler.scale(guarded) if scaler else guarded).backward()
         total += value.detach()
     return total
 

@@ -15,13 +15,11 @@ from nnunet_ext.training import intensity
 from nnunet_ext.training.sampling import Crop, label_boxes
 from nnunet_ext.training.spatial import make_patch
 from tests.networks.tools import DEVICES
-from tests.training.tools import make_trainer
+from tests.training.tools import ready
 
 
 def loaders(name, **options):
-    trainer = make_trainer(name, **options)
-    trainer.initialize()
-    return trainer.get_dataloaders()
+    return ready(name, **options).get_dataloaders()
 
 
 def features(loader, batches=300):

@@ -9,6 +9,7 @@ import shutil
 import signal
 import time
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from nnunetv2.training.nnUNetTrainer import nnUNetTrainer as stock
 from dataset_conversion import atomic
 from nnunet_ext.training import loop, signals
 from nnunet_ext.training.checkpoints import BEST, FINAL, LATEST, PREVIOUS, read_progress
+from nnunet_ext.training.record import add_to_record, read_record
 from tests.training.tools import DATASET, before_step, make_plans, make_trainer
 from tests.waiting import wait_until
 
@@ -257,6 +259,18 @@ def test_other_folds_or_settings_are_refused_before_anything_is_loaded(
     splits.write_text(json.dumps(json.loads(splits.read_text())[::-1]))
     with pytest.raises(SystemExit, match="other folds"):
         launch(flag)
+
+
+def test_a_further_fold_is_refused_once_an_earlier_one_has_other_cases(fold):
+    fold.rename(fold.with_name("fold_1"))  # as if the folds had been drawn anew since
+    with pytest.raises(SystemExit, match="fold_1 was trained under other folds"):
+        train()
+
+
+def test_a_run_that_goes_on_under_another_version_records_both(fold):
+    add_to_record(fold, {"versions": {"torch": "1.0"}})
+    train("--c")
+    assert read_record(fold)["versions"]["torch"] == f"1.0 and {version('torch')}"
 
 
 def test_a_checkpoint_is_refused_under_other_plans_whatever_the_shared_file_says(fold):

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from nnunet_ext.trainers import TRAINERS
+from nnunet_ext.training.muon import Muon
 from nnunet_ext.training.settings import Settings
 from tests.training import pins
 from tests.training.tools import build_network, make_trainer
@@ -57,6 +58,20 @@ def test_stored_settings_mean_what_they_did(name, values):
 def test_the_default_widths_stay(trainer, widths):
     stages = build_network(trainer, widths=None).encoder.stages
     assert [stage[0].conv.out_channels for stage in stages] == widths
+
+
+def test_muon_goes_on_from_the_state_that_the_first_release_stored():
+    matrix, bias = torch.zeros(8, 2, requires_grad=True), torch.zeros(8, requires_grad=True)
+    optimiser = Muon([matrix, bias], lr=1, weight_decay=0)
+    adam = {"mean": torch.ones(8), "square": torch.ones(8), "step": torch.tensor(5.0)}
+    group = {"lr": 0.01, "weight_decay": 0.1, "fused": True, "params": [0, 1]}
+    optimiser.load_state_dict(
+        {"state": {0: {"momentum": torch.ones(8, 2)}, 1: adam}, "param_groups": [group]}
+    )
+    matrix.grad, bias.grad = torch.zeros(8, 2), torch.zeros(8)
+    optimiser.step()
+    found = {key: value.mean().item() for state in optimiser.state.values() for key, value in state.items()}
+    assert found == pytest.approx({"momentum": 0.9, "mean": 0.9, "square": 0.999, "step": 6})
 
 
 def test_a_checkpoint_in_the_first_release_s_layout_is_continued():

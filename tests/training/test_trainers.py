@@ -211,6 +211,10 @@ def test_a_loss_that_is_not_finite_never_reaches_the_weights(name, device):
     trainer = ready(name, device=device)
     batch, before = next(trainer.get_dataloaders()[0]), weights(trainer)
     trainer.train_step(batch | {"data": batch["data"] * torch.nan})
+    loss = trainer.loss
+    trainer.loss = lambda *arguments: loss(*arguments) + torch.inf  # whose gradient is finite
+    trainer.train_step(batch)
+    trainer.loss = loss
     assert torch.equal(weights(trainer), before)
     assert all(buffer.isfinite().all() for buffer in trainer.network.buffers())
     for _ in range(8):  # enough for fp16's loss scale to settle
