@@ -91,12 +91,16 @@ def run(site: Site, kills: int, chance: random.Random) -> Counts:
 
 def segment(site: Site, kills: int, chance: random.Random) -> Counts:
     site.run(f"{_training(_TACA, 'short')} --c")
-    masks, model = site.root / "masks", site.fold(_TACA, "short").parent.relative_to(site.root)
+    return segment_with(site.fold(_TACA, "short").parent, site, kills, chance)
+
+
+def segment_with(model: Path, site: Site, kills: int, chance: random.Random) -> Counts:
+    masks = site.root / "masks"
 
     def result() -> object:
         return {path: content for path, content in _contents(masks).items() if path.suffix in _RESULTS}
 
-    command = f"nnunet-ext segment download -m {model} -o {masks.name}"
+    command = f"nnunet-ext segment download -m {model.relative_to(site.root)} -o {masks.name}"
     return _kill_and_repeat(site, command, result, lambda: empty(masks), kills, chance, reach=0.3)
 
 

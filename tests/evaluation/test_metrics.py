@@ -3,6 +3,9 @@ import doctest
 import numpy as np
 import pytest
 import surface_distance
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from medpy.metric import binary as medpy
 
 from dataset_conversion.errors import InputError
@@ -47,6 +50,24 @@ def test_layout_and_type_change_nothing(layout):
     for by_area in (False, True):
         expected = metrics.hd95(*masks, SPACINGS[2], by_area=by_area)
         assert metrics.hd95(*others, SPACINGS[2], by_area=by_area) == pytest.approx(expected)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    masks=arrays(bool, st.tuples(st.just(2), *[st.integers(1, 6)] * 3), fill=st.nothing()),
+    spacing=st.sampled_from(SPACINGS),
+    axes=st.permutations(range(3)),
+)
+def test_laws_that_hold_for_any_two_masks(masks, spacing, axes):
+    one, other = masks
+    dice, jaccard = metrics.dice(one, other), metrics.jaccard(one, other)
+    assert dice == metrics.dice(other, one) == pytest.approx(2 * jaccard / (1 + jaccard))
+    assert (dice == 1) == np.array_equal(one, other)
+    assert metrics.sensitivity(one, other) == metrics.precision(other, one)
+    distance = metrics.hd95(one, other, spacing)
+    assert 0 == metrics.hd95(one, one, spacing) <= distance <= metrics.hausdorff(one, other, spacing) + 1e-9
+    turned = [np.flip(mask.transpose(axes)) for mask in (other, one)]
+    assert metrics.hd95(*turned, [2 * spacing[axis] for axis in axes]) == pytest.approx(2 * distance)
 
 
 def test_two_voxels_are_as_far_apart_as_their_centres():
