@@ -6,7 +6,7 @@ from nnunet_ext.trainers.taca_rnet import TacaRNetTrainer
 from nnunet_ext.training.geometry import slice_normals
 from nnunet_ext.training.intensity import NNUNET_INTENSITY, SCALE_AND_SHIFT_EACH
 from nnunet_ext.training.recipes import Recipe
-from nnunet_ext.training.schedule import rise_and_ease
+from nnunet_ext.training.schedule import ease
 
 
 class TacaRNetPlusTrainer(TacaRNetTrainer):
@@ -16,7 +16,7 @@ class TacaRNetPlusTrainer(TacaRNetTrainer):
         optimiser="muon",
         learning_rate=6e-3,
         weight_decay=0.1,
-        pace=rise_and_ease,
+        pace=ease,
         intensity=(*NNUNET_INTENSITY, (0.7, SCALE_AND_SHIFT_EACH)),
     )
 

@@ -37,9 +37,9 @@ def steady(steps: int) -> float:
     return 1.0
 
 
-def rise_and_ease(steps: int) -> float:
-    """Warm up over 20 steps. From step 4,000 fall as one over the root: a long run wants a lower rate."""
-    return min((steps + 1) / 20, 1.0, math.sqrt(4000 / (steps + 1)))
+def ease(steps: int) -> float:
+    """From step 4,000 fall as one over the root: a long run wants a lower rate."""
+    return min(1.0, math.sqrt(4000 / (steps + 1)))
 
 
 def polynomial(spent: float) -> float:
