@@ -13,6 +13,7 @@ from dataset_conversion.errors import InputError
 from dataset_conversion.geometry import UNCHANGED, reorientation
 from dataset_conversion.images import Volume, read_volume
 from dataset_conversion.listing import Listing, list_files
+from dataset_conversion.mask_records import recorded_files
 from dataset_conversion.misnamed import OTHER_FORMATS, overlooked_images, split_patients
 from dataset_conversion.parallel import attempt_all
 from dataset_conversion.sources import FORMATS, SOURCES, table
@@ -72,10 +73,12 @@ def _refuse_misnamed(
     findings: Findings, listing: Listing, candidates: dict[str, _Candidate], sequences: Sequence[str]
 ) -> None:
     plain = (case for case in findings.cases if not candidates[case.name.casefold()].source)
-    unknown = [path for path, reason in findings.skipped.items() if reason == _UNKNOWN]
+    ours = recorded_files(listing.skipped)
+    unknown = [path for path, reason in findings.skipped.items() if reason == _UNKNOWN and path not in ours]
     findings.faults |= split_patients(plain, sequences)
+    identities = [candidate.identity for candidate in candidates.values()]
     findings.faults |= overlooked_images(
-        [*unknown, *listing.named(OTHER_FORMATS)], findings.cases, candidates, sequences
+        [*unknown, *listing.named(OTHER_FORMATS)], findings.cases, identities, sequences
     )
     findings.cases = [case for case in findings.cases if case.name not in findings.faults]
 

@@ -1,6 +1,5 @@
 """The output folder: each case's files, a record of what they were made from, and the table of volumes."""
 
-import json
 import os
 import re
 import shutil
@@ -18,6 +17,7 @@ import xxhash
 
 from dataset_conversion.errors import InputError
 from dataset_conversion.images import Volume, relabel, write_volume
+from dataset_conversion.mask_records import RECORDS, read_mask_record
 from dataset_conversion.tables import write_csv
 from nnunet_ext.evaluation.metrics import volume_ml
 from nnunet_ext.evaluation.voxels import select
@@ -26,7 +26,6 @@ from nnunet_ext.inference.scans import Scans
 from nnunet_ext.reporting.overlays import overlays_of
 
 VOLUMES = "volumes.csv"
-_RECORDS = ".records"
 _TABLES = "tables"  # among the records: a digest of each table that was written
 _SCRATCH = ".writing-"
 _ABANDONED_SECONDS = 3600  # a younger scratch folder may be that of a run beside this one
@@ -53,9 +52,9 @@ class OutputFolder:
         self.folder = folder
         if folder.exists() and not folder.is_dir():
             raise InputError(f"-o {folder} is a file. Give a folder, which will hold a mask for each case.")
-        if (folder / VOLUMES).exists() and not (folder / _RECORDS).is_dir():
+        if (folder / VOLUMES).exists() and not (folder / RECORDS).is_dir():
             raise InputError(f"{folder / VOLUMES} was not written by this command. Give -o another folder.")
-        (folder / _RECORDS).mkdir(parents=True, exist_ok=True)
+        (folder / RECORDS).mkdir(parents=True, exist_ok=True)
         for scratch in folder.glob(f"{_SCRATCH}*"):
             with suppress(OSError):
                 if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
@@ -122,10 +121,10 @@ class OutputFolder:
 
     def write_table(self, log: Callable[[str], object]) -> pd.DataFrame:
         """A row for every mask in the folder, those of earlier runs too."""
-        cases = sorted(path.stem for path in (self.folder / _RECORDS).glob("*.json"))
+        cases = sorted(path.stem for path in (self.folder / RECORDS).glob("*.json"))
         rows = (self._record(case).get("row") for case in cases if (self.folder / f"{case}.nii.gz").exists())
         table = pd.DataFrame([row for row in rows if row])
-        path, history = self.folder / VOLUMES, self.folder / _RECORDS / _TABLES
+        path, history = self.folder / VOLUMES, self.folder / RECORDS / _TABLES
         ours = history.read_text().split() if history.exists() else []
         if path.exists() and (digest := _digest(path)) not in ours:
             kept = path.replace(path.with_stem(f"{path.stem}-edited-{digest[:8]}"))
@@ -147,13 +146,10 @@ class OutputFolder:
             path.unlink()
 
     def _record(self, case: str) -> dict[str, Any]:
-        try:
-            return json.loads((self.folder / _RECORDS / f"{case}.json").read_bytes())
-        except (FileNotFoundError, ValueError):
-            return {}
+        return read_mask_record(self.folder / RECORDS / f"{case}.json")
 
     def _save(self, case: str, record: Mapping[str, Any]) -> None:
-        write_json(self.folder / _RECORDS / f"{case}.json", record)
+        write_json(self.folder / RECORDS / f"{case}.json", record)
 
 
 def _files(case: str, result: Segmentation) -> Iterator[tuple[str, Volume | bytes]]:

@@ -1,5 +1,7 @@
 """A file's name may not cost a patient a sequence, or a batch a patient, without a fault."""
 
+import json
+
 import pytest
 
 from dataset_conversion.cases import Choices
@@ -37,6 +39,13 @@ def found(tmp_path, names):
         ("ann/T1 ann/seg ann/brainmask ann/dwi ann/ann bob/T2", {"ann": 1, "bob": 1}),
         (f"{whole('ann/')} ann/localiser ann/dicom/1.dcm masks/ann", {"ann": 4}),
         (f"{whole('p1_')} p1_localiser p2_T1 perfusion/p2_cbv", {"p1": 4, "p2": 1}),
+        (f"{whole('ann_')} {whole('cat_')} bob_T1 bob_T2", {"ann": 4, "bob": 2, "cat": 4}),
+        (f"{whole('ann/nifti/')} ann/dicom/1.dcm {whole('bob/NIfTI/')} bob/raw/scout", {"ann": 4, "bob": 4}),
+        (f"{whole('a/nifti/p1_')} a/dicom/1.dcm {whole('b/nifti/p2_')}", {"p1": 4, "p2": 4}),
+        (
+            f"{whole('Set/BraTS2021_00007/BraTS2021_00007_').lower()} Set_dcm/site/00007/T1w/Image-1.dcm",
+            {"BraTS2021_00007": 4},
+        ),
     ],
 )
 def test_clear_names_are_no_fault(tmp_path, names, cases):
@@ -49,6 +58,8 @@ def test_clear_names_are_no_fault(tmp_path, names, cases):
         ("a/p7_T1 a/p7_post_T1 a/p7_T2 a/p7_FLAIR", {"p7", "p7_post"}, "same patient"),
         ("a/T1 a/post_T1 a/T2", {"a", "post"}, "same patient"),
         ("a/5_T1 a/7_T2", {"5", "7"}, "same patient"),
+        ("a/pre_T1 a/pre_T2 a/post_T1", {"pre", "post"}, "same patient"),
+        ("Set_dcm/00008/Image-1.dcm", {"Set_dcm/00008"}, "belongs to no case"),
         ("ok/old_T1", {"old"}, "same patient"),
         ("a/T1 a/t1_contrast a/T2 a/FLAIR", {"a"}, "no T1ce, unless that is"),
         ("a/p1_T1 a/p1_t1ce.nrrd", {"p1"}, "p1_t1ce.nrrd"),
@@ -66,6 +77,33 @@ def test_an_unnamed_patient_among_others_in_one_folder_is_a_fault(tmp_path):
     cases, faults = found(tmp_path, f"{whole('all/p1_')} {whole('all/p2_')} all/p3_T1_bet")
     assert cases == {"p1": 4, "p2": 4}
     assert faults["all"].startswith("p3_T1_bet.nii.gz belongs to no case")
+
+
+def test_an_incomplete_namesake_of_a_complete_case_is_a_fault(tmp_path):
+    cases, faults = found(tmp_path, f"{whole('p7_')} p7_post_T1")
+    assert (cases, list(faults)) == ({"p7": 4}, ["p7_post"])
+
+
+@pytest.mark.parametrize(
+    ("sequence", "details"),
+    [
+        ("T1ce", "ce-Gd ce-dotarem acq-gad acq-CE acq-post_run-1 acq-mprageGd acq-mprageCE rec-postcontrast"),
+        ("T1", "acq-space acq-pregad acq-noncontrast ce-none acq-postop acq-3D_run-2"),
+    ],
+)
+def test_bids_names_tell_contrast_in_any_of_their_details(tmp_path, sequence, details):
+    touch(tmp_path, " ".join(f"sub-{n}_{detail}_T1w" for n, detail in enumerate(details.split())))
+    cases = find_cases([tmp_path], Choices(to_segment=True)).cases
+    assert [list(case.images) for case in cases] == [[sequence]] * len(details.split())
+
+
+def test_the_masks_of_a_patient_who_has_left_are_no_fault(tmp_path):
+    files = ["ann.nii.gz", "disagreement/ann.nii.gz"]
+    (record,) = touch(tmp_path / "in/out", ".records/ann.json")
+    record.write_text(json.dumps({"files": files}))
+    touch(tmp_path / "in/out", " ".join(files))
+    assert found(tmp_path, whole("bob/")) == ({"bob": 4}, {})
+    assert list(found(tmp_path, "out/cat")[1]) == ["out"]
 
 
 def by_sequence(root, names):
