@@ -223,7 +223,7 @@ class BudgetedTrainer(nnUNetTrainer):
 
     def run_training(self) -> None:
         with self._in_fold():
-            if not guards.has_checkpoints(self.fold_folder):
+            if self.fold != "all" and not guards.has_checkpoints(self.fold_folder):
                 splits = Path(self.preprocessed_dataset_folder_base, "splits_final.json")
                 guards.refuse_other_partition(self.fold_folder.parent, splits)
             if not self.continuing:

@@ -28,8 +28,12 @@ def has_checkpoints(fold: Path) -> bool:
 
 
 def has_results(model: Path) -> bool:
+    return any(map(_has_own_results, model.glob("fold_*")))
+
+
+def _has_own_results(fold: Path) -> bool:
     """A fold's validation is still compared after its weights were deleted to save space."""
-    return any(has_checkpoints(fold) or (fold / "validation").exists() for fold in model.glob("fold_*"))
+    return has_checkpoints(fold) or (fold / "validation").exists()
 
 
 def refuse_to_restart(fold: Path) -> None:
@@ -41,7 +45,7 @@ def refuse_to_restart(fold: Path) -> None:
 
 def refuse_other_cases(fold: Path, training: Sequence[str], validation: Sequence[str]) -> None:
     """Under other folds, weights would be validated on cases that they were trained on."""
-    record = read_record(fold) if has_checkpoints(fold) else {}
+    record = read_record(fold) if _has_own_results(fold) else {}
     for key, cases in (("validation_cases", validation), ("training_cases", training)):
         if moved := set(record.get(key, cases)) ^ set(cases):
             raise InputError(

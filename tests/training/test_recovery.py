@@ -261,10 +261,21 @@ def test_other_folds_or_settings_are_refused_before_anything_is_loaded(
         launch(flag)
 
 
-def test_a_further_fold_is_refused_once_an_earlier_one_has_other_cases(fold):
-    fold.rename(fold.with_name("fold_1"))  # as if the folds had been drawn anew since
+@pytest.mark.parametrize("weights_deleted", [False, True])
+def test_a_further_fold_is_refused_once_an_earlier_one_has_other_cases(fold, weights_deleted):
+    earlier = fold.rename(fold.with_name("fold_1"))  # as if the folds had been drawn anew since
+    if weights_deleted:
+        (earlier / "validation").mkdir()
+        for checkpoint in earlier.glob("*.pth"):
+            checkpoint.unlink()
     with pytest.raises(SystemExit, match="fold_1 was trained under other folds"):
         train()
+
+
+def test_training_on_all_cases_does_not_depend_on_the_folds(fold):
+    fold.rename(fold.with_name("fold_1"))
+    train(fold="all")
+    assert (fold.with_name("fold_all") / FINAL).exists()
 
 
 def test_a_run_that_goes_on_under_another_version_records_both(fold):

@@ -85,12 +85,14 @@ def write_cases(root, shape=(22, 26, 14), count=5):
         )
 
 
-def make_trainer(trainer, labels="regions", device="cpu", configuration="3d_fullres", resume=False, **plans):
+def make_trainer(
+    trainer, labels="regions", device="cpu", configuration="3d_fullres", resume=False, fold=0, **plans
+):
     dataset = {"channel_names": {"0": "T1", "1": "T2"}, "labels": LABELS[labels]}
     if labels.startswith("regions"):
         dataset["regions_class_order"] = [2, 1, 3][: 2 if "ignore" in labels else 3]
     plans = make_plans(**plans) | {"continue_training": resume}
-    return TRAINERS.get(trainer, trainer)(plans, configuration, 0, dataset, torch.device(device))
+    return TRAINERS.get(trainer, trainer)(plans, configuration, fold, dataset, torch.device(device))
 
 
 def ready(name, **options):
