@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ class Study:
             "nnUNet_def_n_proc": "1",
             "nnUNet_n_proc_DA": "0",
             "nnUNet_compile": "f",
+            "OMP_WAIT_POLICY": "PASSIVE",
         }
         for store in ("nnUNet_raw", "nnUNet_preprocessed", "nnUNet_results"):
             self.environment[store] = str(root / store)
@@ -48,6 +50,10 @@ class Study:
         output = process.communicate()[0]
         assert process.returncode == status, output
         return output
+
+    def run_side_by_side(self, commands):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self.run, commands))
 
     def fold(self, trainer, number=0):
         return self.root / "nnUNet_results" / DATASET / f"{trainer}__quick__3d_fullres/fold_{number}"
@@ -104,8 +110,7 @@ def study(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(study):
-    for trainer in (TACA, ECAT, UNET):
-        study.run(f"{train(trainer)} --npz")
+    study.run_side_by_side(f"{train(trainer)} --npz" for trainer in (ECAT, TACA, UNET))
     return study
 
 
@@ -118,8 +123,7 @@ def five_folds(trained):
     process.send_signal(signal.SIGTERM)
     trained.stopped = process.communicate()[0], process.returncode
     trained.continued = trained.run(f"{train(TACA, 1)} --c")
-    for fold in (2, 3, 4):
-        trained.run(train(TACA, fold))
+    trained.run_side_by_side(train(TACA, fold) for fold in (2, 3, 4))
     return trained
 
 

@@ -89,17 +89,17 @@ def test_files_that_change_places_are_segmented_again(tmp_path, segmenter, monke
 
 def test_a_namesake_does_not_replace_another_patients_mask(tmp_path, segmenter):
     out = tmp_path / "out"
-    patient(tmp_path / "first/anat")
+    patient(tmp_path / "first/mri")
     for channel, name in enumerate(CHANNELS):
-        save(tmp_path / f"second/anat/{name}.nii.gz", image(NEXT, channel))
+        save(tmp_path / f"second/mri/{name}.nii.gz", image(NEXT, channel))
     segmenter.segment(tmp_path / "first", out)
     before = snapshot(out)
-    assert "another patient's" in segmenter.segment(tmp_path / "second", out).faults["anat"]
+    assert "another patient's" in segmenter.segment(tmp_path / "second", out).faults["mri"]
     assert snapshot(out) == before
     moved = shutil.copytree(tmp_path / "first", tmp_path / "moved")
-    assert segmenter.segment(moved, out).written == ["anat"]
-    (moved / "anat/T2.nii.gz").unlink()
-    assert "mask of an earlier run" in segmenter.segment(moved, out).faults["anat"]
+    assert segmenter.segment(moved, out).written == ["mri"]
+    (moved / "mri/T2.nii.gz").unlink()
+    assert "mask of an earlier run" in segmenter.segment(moved, out).faults["mri"]
 
 
 def test_no_other_file_that_is_edited_or_foreign_is_lost(tmp_path, model, segmenter):

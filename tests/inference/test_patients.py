@@ -68,10 +68,10 @@ def test_names_tell_the_sequences(tmp_path, segmenter):
 
 
 def test_namesakes_in_two_folders_are_not_mixed(tmp_path, segmenter):
-    files = patient(tmp_path / "in/a/nifti")
-    (tmp_path / "in/b/nifti").mkdir(parents=True)
-    files["T2"].rename(tmp_path / "in/b/nifti/T2.nii.gz")
-    assert "used twice" in segmenter.segment(tmp_path / "in", tmp_path / "out").faults["nifti"]
+    files = patient(tmp_path / "in/a/mri")
+    (tmp_path / "in/b/mri").mkdir(parents=True)
+    files["T2"].rename(tmp_path / "in/b/mri/T2.nii.gz")
+    assert "used twice" in segmenter.segment(tmp_path / "in", tmp_path / "out").faults["mri"]
 
 
 @pytest.mark.parametrize(
