@@ -17,6 +17,7 @@ from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 from torch import distributed
 
 from dataset_conversion.errors import InputError
+from dataset_conversion.parallel import available_cores
 from nnunet_ext import __version__
 from nnunet_ext.files import write_bytes
 from nnunet_ext.training import checkpoints, guards
@@ -77,6 +78,8 @@ class BudgetedTrainer(nnUNetTrainer):
             self.continuing = plans["continue_training"]
             self._apply_recipe_sizes(plans, configuration)
             super().__init__(plans, configuration, fold, dataset_json, device)
+        # On the CPU, nnU-Net asks for every core of the machine, even in a job that was given a few.
+        torch.set_num_threads(min(torch.get_num_threads(), available_cores()))
         self.fold_folder = Path(self.output_folder)
         self.initial_lr, self.weight_decay = self.recipe.learning_rate, self.recipe.weight_decay
         self.oversample_foreground_percent = self.recipe.foreground_share

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -24,11 +25,11 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 class Study:
     def __init__(self, root):
         self.root = root
+        self.cores = cycle(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
         self.environment = os.environ | {
             "nnUNet_def_n_proc": "1",
             "nnUNet_n_proc_DA": "0",
             "nnUNet_compile": "f",
-            "OMP_WAIT_POLICY": "PASSIVE",
         }
         for store in ("nnUNet_raw", "nnUNet_preprocessed", "nnUNet_results"):
             self.environment[store] = str(root / store)
@@ -36,7 +37,7 @@ class Study:
 
     def start(self, command, **variables):
         name, *arguments = command.split()
-        return subprocess.Popen(
+        process = subprocess.Popen(
             [program(name), *arguments],
             cwd=self.root,
             env=self.environment | variables,
@@ -44,6 +45,9 @@ class Study:
             stderr=subprocess.STDOUT,
             text=True,
         )
+        if name == "nnUNetv2_train" and self.cores:  # such small steps are slower on several busy cores
+            os.sched_setaffinity(process.pid, {next(self.cores)})
+        return process
 
     def run(self, command, status=0, **variables):
         process = self.start(command, **variables)

@@ -6,6 +6,7 @@ import random
 import shutil
 import signal
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -135,3 +136,12 @@ def test_damaged_preprocessed_data_ends_with_the_remedy(name, preprocessed, tmp_
         path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(SystemExit, match="nnUNetv2_preprocess again"):
         make_trainer(name).run_training()
+
+
+def test_a_job_computes_with_no_more_threads_than_it_has_cores(monkeypatch, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {4, 5, 6}, raising=False)
+    for asked, given in ((128, 3), (1, 1)):
+        torch.set_num_threads(asked)
+        make_trainer("BaselineUNetTrainer")
+        assert torch.get_num_threads() == given
