@@ -6,6 +6,7 @@ python -m benchmarks.conversion [--source DOWNLOAD] [--cases 12]
 import argparse
 import csv
 import itertools
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -61,7 +62,8 @@ def side_by_side(title: str, case: Case, count: int, scratch: Path) -> dict[str,
 
     def plain_loop() -> None:
         folder = Path(tempfile.mkdtemp(dir=scratch))
-        with ProcessPoolExecutor(available_cores()) as pool:
+        # Forked, so that the reference is not charged for importing SimpleITK.
+        with ProcessPoolExecutor(available_cores(), multiprocessing.get_context("fork")) as pool:
             list(pool.map(read_and_write, files, (folder / f"{i}.nii.gz" for i in range(len(files)))))
 
     def ours() -> None:

@@ -18,7 +18,7 @@ from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransfo
 from dataset_conversion.errors import InputError
 from nnunet_ext.devices import memory_limit
 from nnunet_ext.training.failures import lacks_memory
-from nnunet_ext.training.signals import STOP_SIGNALS
+from nnunet_ext.training.signals import STOP_SIGNALS, hold_stop_signals, starting_helpers
 from nnunet_ext.training.step import Batch
 
 _VARIABLE = "nnUNet_n_proc_DA"
@@ -71,7 +71,8 @@ class NumberedBatches:
     def __init__(self, loader: Any, seed: Sequence[int] | None, first: int) -> None:
         self.loader, self.seed, self.first = loader, seed, first
         self.transforms = loader.transforms  # nnU-Net lists them in debug.json
-        self._next = multiprocessing.Value("q", first)
+        with starting_helpers():  # its lock starts the resource tracker
+            self._next = multiprocessing.Value("q", first)
         self._in_worker = False
         for transform in self.transforms.transforms if seed else ():
             blur = getattr(transform, "transform", None)
@@ -85,6 +86,7 @@ class NumberedBatches:
             signal.signal(stop, signal.SIG_IGN)
         # A worker that SIGTERM ended outright might hold a lock that the trainer then waits for.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        hold_stop_signals(False)
 
     def __iter__(self) -> "NumberedBatches":
         return self
@@ -120,7 +122,8 @@ class Workers(NonDetMultiThreadedAugmenter):
         super().__init__(batches, None, processes, cached, pin_memory=pin_memory, wait_time=0.002)
         self._due = batches.first
         self._early: dict[int, Batch] = {}
-        self._start()
+        with starting_helpers():
+            self._start()
         self._started = list(self._processes)  # the base class forgets them when one dies
 
     def __next__(self) -> Batch:

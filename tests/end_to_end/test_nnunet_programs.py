@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 
 import numpy as np
+import psutil
 import pytest
 import SimpleITK as sitk
 import torch
@@ -164,6 +165,20 @@ def test_a_stopped_fold_continues_and_all_five_finish(five_folds):
     for fold in range(5):
         assert json.loads((five_folds.fold(TACA, fold) / "run.json").read_text())["steps"] == STEPS
         assert five_folds.whole_tumour_dice(TACA, fold) > 0.8
+
+
+def test_a_signal_to_every_process_of_a_job_saves_without_a_traceback(study):
+    study.run("nnunet-ext plan 7 --name long --from quick --epochs 1000 --iterations 2")
+    results = study.root / "signalled"
+    process = study.start(f"{train(UNET)} -p long", nnUNet_n_proc_DA="1", nnUNet_results=str(results))
+    while process.poll() is None and not any(results.rglob("checkpoint_best.pth")):
+        time.sleep(0.02)
+    for member in (process, *psutil.Process(process.pid).children(recursive=True)):
+        member.send_signal(signal.SIGUSR1)
+    output = process.communicate(timeout=60)[0]  # it returns once no process holds the pipe
+    assert process.returncode == 128 + signal.SIGUSR1, output
+    assert "Add --c to go on" in output.splitlines()[-1]
+    assert "Traceback" not in output
 
 
 @pytest.mark.parametrize("folder", ["taca", "ecat"])
