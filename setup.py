@@ -5,7 +5,7 @@ from pathlib import Path
 from setuptools import setup
 from setuptools.command.build_py import build_py
 
-HOOK = "import nnunet_ext.discovery; nnunet_ext.discovery.register()\n"
+HOOK = "nnunet_ext.discovery:register\n"
 
 
 class BuildWithHook(build_py):
@@ -16,8 +16,7 @@ class BuildWithHook(build_py):
             self.get_finalized_command("install").install_lib if self.editable_mode else self.build_lib
         )
         root.mkdir(parents=True, exist_ok=True)
-        # Python reads these files by name, so this one runs after an editable install's `__editable__` file.
-        (root / "nnunet_ext.pth").write_text(HOOK)
+        (root / "nnunet_ext.start").write_text(HOOK)
 
 
 setup(cmdclass={"build_py": BuildWithHook})

@@ -1,4 +1,4 @@
-"""Tells nnU-Net where the trainers are. A `.pth` file calls `register` whenever Python starts.
+"""Tells nnU-Net where the trainers are. A `.start` file calls `register` whenever Python starts.
 
 So this module imports nothing that Python has not already loaded.
 """

@@ -37,7 +37,8 @@ def _phantom(rng: np.random.Generator, size: tuple[int, int, int]) -> dict[str, 
         return ndimage.zoom(rng.standard_normal((cells,) * 3, np.float32), np.divide(size, cells), order=1)
 
     def distance(centre: np.ndarray, radii: np.ndarray) -> np.ndarray:
-        return np.sqrt(sum(((axis - c) / r) ** 2 for axis, c, r in zip(grid, centre, radii, strict=True)))
+        z, y, x = (((axis - c) / r) ** 2 for axis, c, r in zip(grid, centre, radii, strict=True))
+        return np.sqrt(z + y + x)
 
     head = distance(np.zeros(3), rng.uniform(0.9, 0.98, 3))
     tissue = (head + 0.12 * ripples(12) > 0.78).astype(np.uint8)
