@@ -61,7 +61,7 @@ class Entrant:
 class _Stage:
     """The inside of an entrant's process."""
 
-    current: "_Stage"
+    current: _Stage
 
     def __init__(self, contest: Contest, contender: Contender) -> None:
         self.contest, self.cuda = contest, contender.device == "cuda"

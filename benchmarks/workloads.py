@@ -16,6 +16,7 @@ from nnunet_ext.programs import program
 from nnunet_ext.trainers import TRAINERS
 from nnunet_ext.training.loop import TrainingLoop
 from nnunet_ext.training.schedule import Progress
+lazy from benchmarks.plain_ecatbrats import PlainECATBraTSTrainer
 
 Work = Callable[[int], object]  # does the work so many times
 
@@ -34,7 +35,7 @@ class Contender:
     def build(self) -> nnUNetTrainer:
         """The trainer, as `nnUNetv2_train` sets it up."""
         if self.trainer == "PlainECATBraTSTrainer":
-            from benchmarks.plain_ecatbrats import PlainECATBraTSTrainer as trainer_class
+            trainer_class = PlainECATBraTSTrainer
         else:
             trainer_class = (TRAINERS | {"nnUNetTrainer": nnUNetTrainer})[self.trainer]
         folder = dataset_folder("nnUNet_preprocessed", self.dataset)

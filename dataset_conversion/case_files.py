@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -24,8 +23,6 @@ from dataset_conversion.images import (
     write_volume,
 )
 from dataset_conversion.labels import SCHEMES, LabelScheme, translation
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,7 @@ def convert_case(job: Job, folder: Path | None) -> Converted:
     prints: set[str] = set()
     samples: dict[str, np.ndarray] = {}
 
-    def attempt(step: Callable[..., Result], *arguments: object, **options: object) -> Result | None:
+    def attempt[Result](step: Callable[..., Result], *arguments: object, **options: object) -> Result | None:
         try:
             return step(*arguments, **options)
         except InputError as error:

@@ -5,6 +5,10 @@ from typing import Annotated
 
 import typer
 
+lazy from dataset_conversion.cases import SEQUENCES
+lazy from dataset_conversion.convert import convert as convert_sources
+lazy from dataset_conversion.restore import restore as restore_masks
+
 _FILES, _LABELS, _FOLDS = "Which files", "Labels and geometry", "Patients and folds"
 DatasetId = Annotated[
     int, typer.Option("--dataset", "-d", metavar="ID", help="nnU-Net dataset ID, 1 to 999.")
@@ -110,10 +114,7 @@ def convert(
     ] = None,
 ) -> None:
     """Turn downloads into one nnU-Net raw dataset, with folds by patient."""
-    from dataset_conversion.cases import SEQUENCES
-    from dataset_conversion.convert import convert as run
-
-    run(
+    convert_sources(
         sources,
         dataset,
         name=name,
@@ -152,6 +153,4 @@ def restore(
     ] = False,
 ) -> None:
     """Give predictions back in their source's labels, grid, orientation and names."""
-    from dataset_conversion.restore import restore as run
-
-    run(predictions, dataset, output, labels=labels, submission=submission, overwrite=overwrite)
+    restore_masks(predictions, dataset, output, labels=labels, submission=submission, overwrite=overwrite)

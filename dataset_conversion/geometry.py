@@ -50,7 +50,7 @@ class Reorientation:
     flips: tuple[bool, ...] = (False, False, False)
 
     @classmethod
-    def nearest_to(cls, matrix: np.ndarray) -> "Reorientation":
+    def nearest_to(cls, matrix: np.ndarray) -> Reorientation:
         """The one closest to a 3x3 matrix that takes new indices to old ones."""
         axes = max(itertools.permutations(range(3)), key=lambda old: np.abs(matrix[old, (0, 1, 2)]).sum())
         return cls(axes, tuple(bool(matrix[old, new] < 0) for new, old in enumerate(axes)))

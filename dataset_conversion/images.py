@@ -76,11 +76,11 @@ class Volume:
         values += self.intercept
         return values.astype(np.float32)
 
-    def with_voxels(self, voxels: np.ndarray) -> "Volume":
+    def with_voxels(self, voxels: np.ndarray) -> Volume:
         """Other values on the same grid."""
         return Volume(self.path, self.header, self.grid, voxels)
 
-    def frame(self, index: int) -> "Volume":
+    def frame(self, index: int) -> Volume:
         return replace(self, stored=self.stored[index])
 
 

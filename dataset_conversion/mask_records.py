@@ -11,7 +11,7 @@ RECORDS = ".records"
 def read_mask_record(path: Path) -> dict[str, Any]:
     try:
         return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}
 
 

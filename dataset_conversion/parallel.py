@@ -3,22 +3,18 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import track
 
 from dataset_conversion.errors import InputError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
-def attempt_all(
+def attempt_all[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], description: str, workers: int | None = None
 ) -> list[Result | InputError]:
     """The result of `work` for each item, or the fault in its input, so that all faults are told at once."""

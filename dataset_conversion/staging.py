@@ -74,7 +74,7 @@ class Staging:
             if earlier["inputs"] == inputs and earlier["outputs"] == self._sizes(job):
                 self.resumed.append(job.case.name)
                 return Converted(job, **earlier["facts"])
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             pass
         receipt.unlink(missing_ok=True)
         converted = convert_case(job, self.cases)

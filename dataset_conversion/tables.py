@@ -12,6 +12,7 @@ from xml.etree.ElementTree import ParseError
 
 import charset_normalizer
 import pandas as pd
+lazy import openpyxl
 
 from dataset_conversion.atomic import replacing
 from dataset_conversion.errors import InputError
@@ -107,8 +108,6 @@ def _delimited(path: Path) -> Iterator[Iterable[Sequence[object]]]:
 
 
 def _sheets(path: Path) -> Iterator[Iterable[Sequence[object]]]:
-    import openpyxl
-
     with zipfile.ZipFile(path) as archive:
         _check_size(path, sum(member.file_size for member in archive.infolist()))
     with path.open("rb") as file:

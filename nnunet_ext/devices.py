@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+lazy import torch
+
 
 def gpu_count() -> int:
     """How many GPUs torch can use. With too old a driver, it lists some that it cannot."""
-    import torch
-
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 

@@ -85,5 +85,5 @@ class Egd(Source):
 def _observer_in(metadata: Path) -> str | None:
     try:
         return read_json(metadata)["Segmentation_source"]["Observer"]
-    except (InputError, KeyError, TypeError):
+    except InputError, KeyError, TypeError:
         return None  # `complete` reports it, along with the other faulty cases

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+lazy from nnunet_ext.comparison.compare import compare as compare_models
+
 
 def compare(
     dataset: Annotated[str, typer.Argument(help="The dataset's ID or full name.")],
@@ -28,8 +30,6 @@ def compare(
     ] = None,
 ) -> None:
     """Compare every trained model with baseline nnU-Net on the same folds, and write a report."""
-    from nnunet_ext.comparison.compare import compare as compare_models
-
     result = compare_models(
         dataset, output, baseline, test, models=model or (), protocol=protocol, track=track, device=device
     )

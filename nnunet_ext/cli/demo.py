@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+lazy from nnunet_ext.experiments.demo import run_demo
+
 
 def demo(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for everything.")] = Path(
@@ -13,7 +15,5 @@ def demo(
     source: Annotated[Path | None, typer.Option(help="A download to use in place of phantoms.")] = None,
 ) -> None:
     """Convert, plan, train, predict and compare in a few minutes, on synthetic phantoms."""
-    from nnunet_ext.experiments.demo import run_demo
-
     result = run_demo(folder, source, typer.echo)
     typer.echo("\n".join(["", *result.verdict, f"Report: {result.report}"]))

@@ -3,12 +3,11 @@
 import typer
 
 from dataset_conversion.errors import InputError
+lazy from nnunet_ext.experiments.checkup import findings
 
 
 def doctor() -> None:
     """Check that this set-up can train and predict."""
-    from nnunet_ext.experiments.checkup import findings
-
     failed = []
     for finding in findings():
         typer.echo(f"{finding.verdict:8}{finding.subject:21}{finding.text}")

@@ -5,9 +5,14 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy from rich.console import Console
+lazy from rich.table import Table
 
 from dataset_conversion.errors import InputError
 from dataset_conversion.labels import SCHEMES
+lazy from dataset_conversion.tables import write_csv
+lazy from nnunet_ext.evaluation.folders import evaluate_folders, listed, pair_files
+lazy from nnunet_ext.evaluation.protocols import protocol_named
 
 
 def evaluate(
@@ -25,13 +30,6 @@ def evaluate(
     tolerance: Annotated[float, typer.Option(help="Millimetres that surface Dice allows.")] = 1.0,
 ) -> None:
     """Score predicted masks per case and region, as BraTS does."""
-    from rich.console import Console
-    from rich.table import Table
-
-    from dataset_conversion.tables import write_csv
-    from nnunet_ext.evaluation.folders import evaluate_folders, listed, pair_files
-    from nnunet_ext.evaluation.protocols import protocol_named
-
     if output.suffix.lower() != ".csv" or output.is_dir():
         raise InputError(f"-o {output} is not the name of a CSV file. Give one such as scores.csv.")
     pairs, _ = pair_files(truth_dir, prediction_dir)

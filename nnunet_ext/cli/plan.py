@@ -6,6 +6,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
+lazy from nnunet_ext.experiments.plans import derive_plans
+lazy from nnunet_ext.training.geometry import in_array_order
+lazy from nnunet_ext.training.settings import Settings
+
 
 def plan(
     dataset: Annotated[str, typer.Argument(help="The dataset's ID or name.")],
@@ -34,10 +38,6 @@ def plan(
 ) -> None:
     """Write a plans file with a budget or other settings. It reuses the preprocessed data."""
     options = dict(locals())
-
-    from nnunet_ext.experiments.plans import derive_plans
-    from nnunet_ext.training.geometry import in_array_order
-    from nnunet_ext.training.settings import Settings
 
     chosen = {key: options[key] for key in Settings.model_fields if options[key] is not None}
     path = derive_plans(dataset, name, chosen, parent=parent)

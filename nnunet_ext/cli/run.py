@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from dataset_conversion.errors import InputError
+lazy from nnunet_ext.experiments.runner import run_experiment
 
 _LISTS = ("--trainers", "--folds", "--slurm")
 
@@ -42,8 +43,6 @@ def run(
     baseline: Annotated[str | None, typer.Option(help="As for `compare`.")] = None,
 ) -> None:
     """Preprocess, train and validate whatever is still missing, then compare."""
-    from nnunet_ext.experiments.runner import run_experiment
-
     numbers = _items(folds or [])
     if folds and not (numbers and all(number.isdecimal() for number in numbers)):
         raise InputError(f"--folds takes numbers, as in --folds 0 1, not {' '.join(numbers)!r}.")

@@ -42,7 +42,7 @@ def open_cache(folder: Path) -> Iterator[Cache]:
     path = folder / "cache.json"
     try:
         entries = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         entries = {}
     try:
         yield Cache(folder, entries)

@@ -12,6 +12,7 @@ from nnunet_ext.comparison.dataset import Dataset
 from nnunet_ext.comparison.et_rule import rule_name
 from nnunet_ext.comparison.lineup import Lineup, Model
 from nnunet_ext.comparison.runs import Run
+lazy from nnunet_ext.comparison.flops import count_network  # loads torch
 
 _ADDITIVE = ["parameters", "gflops_per_patch", "training_seconds", "seconds_per_case"]
 
@@ -63,8 +64,6 @@ def _size(run: Run, dataset: Dataset, cache: Cache) -> tuple[int | None, int | N
     entry = f"size/{run.name}", fingerprint([run.folder / "dataset.json"], run.recipe)
     size = cache.get(*entry)
     if size is None:
-        from nnunet_ext.comparison.flops import count_network  # loads torch
-
         try:
             size = count_network(run, dataset.description)
         except Exception as error:  # anyone's trainer, perhaps not installed here: its scores still stand

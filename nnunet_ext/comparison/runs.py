@@ -78,7 +78,7 @@ class Run:
         data = [self.reader, self.plans["transpose_forward"]]
         return json.dumps([self.trainer, self.configuration, self.planned, settings, data], sort_keys=True)
 
-    def repeats(self, other: "Run") -> bool:
+    def repeats(self, other: Run) -> bool:
         """Whether it is no independent training from `other`, of its recipe: the same seed, or a copy."""
         if self.settings.seed is not None or other.settings.seed is not None:
             return self.settings.seed == other.settings.seed

@@ -18,6 +18,7 @@ from nnunet_ext.evaluation.masks import read_pair
 from nnunet_ext.evaluation.postprocessing import THRESHOLDS_MM3, core_label, is_tiny
 from nnunet_ext.evaluation.protocols import Protocol, score_case
 from nnunet_ext.reporting.findings import ENSEMBLE, TRAINED
+lazy from nnunet_ext.comparison.ensembles import Ensembler  # loads torch
 
 Rows = list[dict[str, Any]]
 
@@ -89,8 +90,6 @@ def _masks(tasks: Sequence[_Task], dataset: Dataset) -> Iterator[tuple[_Task, Pa
         if predictions.kind == TRAINED:
             yield task, predictions.folders[0] / file_name
             continue
-        from nnunet_ext.comparison.ensembles import Ensembler  # loads torch
-
         if predictions.reader not in ensemblers:
             ensemblers[predictions.reader] = Ensembler(dataset, task.case.name, predictions.reader)
         with TemporaryDirectory() as scratch:

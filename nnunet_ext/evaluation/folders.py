@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -20,9 +20,6 @@ _MASK_ENDING = re.compile(r"(?<=.)[-_](seg|segm|tumor_segmentation|mask|pred)$",
 _MEANS = ("dice", "hd95", "surface_dice", "lesion_dice", "lesion_hd95")
 _MOST_THREADS = 8  # each can hold half a gigabyte
 _MOST_FAULTS = 20
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,7 @@ def evaluate_folders(
     return Evaluation(pd.DataFrame(rows), scheme, unscored)
 
 
-def score_all(score: Callable[[Item], Result], cases: Sequence[Item]) -> list[Result]:
+def score_all[Item, Result](score: Callable[[Item], Result], cases: Sequence[Item]) -> list[Result]:
     """Score the cases side by side. If any cannot be scored, one error tells of them all."""
     results = attempt_all(score, cases, "Scoring", min(available_cores(), _MOST_THREADS))
     if faults := [str(result) for result in results if isinstance(result, InputError)]:

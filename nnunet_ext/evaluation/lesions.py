@@ -42,7 +42,7 @@ class Lesions:
     halos: np.ndarray
 
     @classmethod
-    def find(cls, mask: np.ndarray, dilation: int, dropped_voxels: float = 0) -> "Lesions":
+    def find(cls, mask: np.ndarray, dilation: int, dropped_voxels: float = 0) -> Lesions:
         halos = cc3d.connected_components(dilate(mask, dilation), connectivity=26, binary_image=True)
         lesions = cls(halos * mask, halos)
         if not dropped_voxels:
@@ -50,7 +50,7 @@ class Lesions:
         sizes = _sizes(lesions.labels)
         return lesions._renumbered(np.arange(len(sizes)) * (sizes > dropped_voxels))
 
-    def joined_by(self, neighbours: "Lesions") -> "Lesions":
+    def joined_by(self, neighbours: Lesions) -> Lesions:
         """Make one lesion of those that touch the same neighbour. Each joins the first that it touches."""
         own = int(self.labels.max())
         numbers = np.arange(own + 1)
@@ -63,7 +63,7 @@ class Lesions:
                 numbers[lesion] = own + int(touched[touched > 0].min())
         return self._renumbered(numbers)
 
-    def _renumbered(self, numbers: np.ndarray) -> "Lesions":
+    def _renumbered(self, numbers: np.ndarray) -> Lesions:
         numbers = numbers.astype(np.min_scalar_type(numbers.max()))
         return Lesions(numbers[self.labels], numbers[self.halos])
 

@@ -38,7 +38,7 @@ def _recorded_scheme(folder: Path) -> LabelScheme | None:
     path = folder / _DESCRIBED_IN.get(folder.name, ".") / "dataset.json"
     try:
         return scheme_of_dataset(dict(json.loads(path.read_bytes())))
-    except (OSError, ValueError, TypeError):  # none, or one of another making, which proves nothing
+    except OSError, ValueError, TypeError:  # none, or one of another making, which proves nothing
         return None
 
 

@@ -11,11 +11,18 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
+lazy import torch
+lazy from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
+
 from dataset_conversion.errors import InputError
 from dataset_conversion.locations import Store, store_root
 from nnunet_ext import discovery
 from nnunet_ext.programs import program
 from nnunet_ext.versions import require_supported_nnunet, versions
+lazy from nnunet_ext.experiments.local import ThisMachine
+lazy from nnunet_ext.experiments.trial import train_and_predict
+lazy from nnunet_ext.networks.precision import compute_dtype
+lazy from nnunet_ext.trainers import TRAINERS
 
 _LEAST_GB, _LITTLE_GB = 0.5, 20  # one U-Net's checkpoints need more than the first
 _SHARED_MEMORY, _LITTLE_SHARED_GB = Path("/dev/shm"), 2  # for the batches that nnU-Net's workers hold
@@ -113,10 +120,6 @@ def _programs() -> str:
 
 
 def _trainers() -> str:
-    from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
-
-    from nnunet_ext.trainers import TRAINERS
-
     for name, trainer in TRAINERS.items():
         try:
             found = recursive_find_trainer_class_by_name(name)
@@ -130,11 +133,6 @@ def _trainers() -> str:
 
 
 def _device() -> str:
-    import torch
-
-    from nnunet_ext.experiments.local import ThisMachine
-    from nnunet_ext.networks.precision import compute_dtype
-
     device = torch.device(ThisMachine().device)
     precision = f"computing in {str(compute_dtype('auto', device)).removeprefix('torch.')}."
     if device.type == "cuda":
@@ -145,7 +143,4 @@ def _device() -> str:
 
 
 def _training() -> str:
-    from nnunet_ext.experiments.local import ThisMachine
-    from nnunet_ext.experiments.trial import train_and_predict
-
     return train_and_predict(ThisMachine().device)

@@ -6,7 +6,8 @@ import io
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
 
 from dataset_conversion.errors import InputError
 from nnunet_ext.experiments.board import Board
@@ -14,9 +15,9 @@ from nnunet_ext.experiments.jobs import Job
 from nnunet_ext.experiments.local import ThisMachine
 from nnunet_ext.experiments.slurm import Cluster
 from nnunet_ext.experiments.workload import DEFAULT_PLANS, Workload
-
-if TYPE_CHECKING:
-    from nnunet_ext.comparison.compare import Comparison
+lazy from nnunet_ext.comparison.compare import Comparison, compare
+lazy from nnunet_ext.trainers import TRAINERS
+lazy from nnunet_ext.trainers.budgeted import BudgetedTrainer
 
 
 def run_experiment(
@@ -29,7 +30,7 @@ def run_experiment(
     dry_run: bool = False,
     out_dir: Path | None = None,
     baseline: str | None = None,
-) -> "Comparison | None":
+) -> Comparison | None:
     """Bring each trainer through each fold (all, by default), and return what `compare` does.
 
     `slurm` holds sbatch options, and sends the jobs to a cluster even if it is empty. `dry_run` only prints
@@ -58,8 +59,6 @@ def run_experiment(
     for training in missing:
         training.note_cases()
     failed = _run(machine, missing)
-
-    from nnunet_ext.comparison.compare import compare
 
     if not failed:
         return compare(dataset, out_dir=out_dir, baseline=baseline)
@@ -95,11 +94,6 @@ def _run(machine: ThisMachine | Cluster, jobs: Sequence[Job]) -> list[Job]:
 
 
 def _check_trainers(names: Sequence[str], workload: Workload) -> None:
-    from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
-
-    from nnunet_ext.trainers import TRAINERS
-    from nnunet_ext.trainers.budgeted import BudgetedTrainer
-
     if not names:
         raise InputError("Name at least one trainer with --trainers. `nnunet-ext trainers` lists them.")
     for name in names:
@@ -108,7 +102,7 @@ def _check_trainers(names: Sequence[str], workload: Workload) -> None:
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 trainer = recursive_find_trainer_class_by_name(name)
-        except (RuntimeError, AssertionError, TypeError):  # no such name, or not that of a trainer
+        except RuntimeError, AssertionError, TypeError:  # no such name, or not that of a trainer
             close = difflib.get_close_matches(name, [*TRAINERS, "nnUNetTrainer"], n=1)
             hint = f"Did you mean {close[0]}? " if close else ""
             raise InputError(f"Unknown trainer {name!r}. {hint}`nnunet-ext trainers` lists them.") from None

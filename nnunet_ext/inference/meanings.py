@@ -59,7 +59,7 @@ class Labels:
     scheme: LabelScheme | None
 
     @classmethod
-    def of(cls, dataset: Mapping[str, Any], has_regions: bool, path: Path) -> "Labels":
+    def of(cls, dataset: Mapping[str, Any], has_regions: bool, path: Path) -> Labels:
         entries = {
             name: tuple(int(value) for value in np.atleast_1d(values))
             for name, values in dataset["labels"].items()

@@ -65,7 +65,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} holds more than weights and plain values, and loading the rest could run its code. "
             "Ask its author for a checkpoint as nnU-Net writes it."
         ) from None
-    except (RuntimeError, EOFError, OSError):
+    except RuntimeError, EOFError, OSError:
         raise damaged from None
 
 

@@ -143,7 +143,7 @@ class BudgetedTrainer(nnUNetTrainer):
     def forward_context(self) -> AbstractContextManager[object]:
         return torch.autocast("cuda", enabled=self.device.type == "cuda")
 
-    def configure_optimizers(self) -> tuple[torch.optim.Optimizer, "_Rate"]:
+    def configure_optimizers(self) -> tuple[torch.optim.Optimizer, _Rate]:
         return make_optimiser(self.network, self.recipe, fused=self.fused_optimiser), _Rate(self)
 
     def passes_per_step(self) -> int:

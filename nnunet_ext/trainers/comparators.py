@@ -6,6 +6,7 @@ from nnunet_ext.trainers.fast import NetworkSpec
 from nnunet_ext.training.losses import DiceLoss
 from nnunet_ext.training.recipes import Recipe
 from nnunet_ext.training.schedule import cosine
+lazy from nnunet_ext.networks.comparators import UNETR, SegResNet, SwinUNETR
 
 
 class _ComparatorTrainer(ECATBraTSTrainer):
@@ -22,8 +23,6 @@ class SegResNetTrainer(_ComparatorTrainer):
 
     @classmethod
     def make_network(cls, spec: NetworkSpec) -> SegmentationNetwork:
-        from nnunet_ext.networks.comparators import SegResNet
-
         return SegResNet(spec.inputs, spec.outputs)
 
 
@@ -34,8 +33,6 @@ class UNETRTrainer(_ComparatorTrainer):
 
     @classmethod
     def make_network(cls, spec: NetworkSpec) -> SegmentationNetwork:
-        from nnunet_ext.networks.comparators import UNETR
-
         return UNETR(spec.inputs, spec.outputs, tuple(spec.configuration.patch_size))
 
 
@@ -44,8 +41,6 @@ class SwinUNETRTrainer(_ComparatorTrainer):
 
     @classmethod
     def make_network(cls, spec: NetworkSpec) -> SegmentationNetwork:
-        from nnunet_ext.networks.comparators import SwinUNETR
-
         settings = spec.settings
         return SwinUNETR(
             spec.inputs, spec.outputs, width=settings.swin_width, checkpointing=settings.checkpointing

@@ -12,6 +12,8 @@ from nnunet_ext.training.intensity import SCALE_BY_A_TENTH, SHIFT_BY_A_TENTH
 from nnunet_ext.training.losses import DiceLoss
 from nnunet_ext.training.recipes import Recipe
 from nnunet_ext.training.schedule import cosine
+lazy from nnunet_ext.networks.e_catbrats import ECATBraTS
+lazy from nnunet_ext.networks.e_catbrats.encoder_blocks import CATBlock, ResidualAttentionBlock
 
 
 class ECATBraTSTrainer(FastTrainer):
@@ -30,9 +32,6 @@ class ECATBraTSTrainer(FastTrainer):
 
     @classmethod
     def make_network(cls, spec: NetworkSpec) -> SegmentationNetwork:
-        from nnunet_ext.networks.e_catbrats import ECATBraTS
-        from nnunet_ext.networks.e_catbrats.encoder_blocks import CATBlock, ResidualAttentionBlock
-
         return ECATBraTS(
             spec.inputs,
             spec.outputs,

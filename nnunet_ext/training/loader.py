@@ -90,7 +90,7 @@ class PatchLoader:
         self._ahead = 0 if device.type == "cpu" else max(threads, len(foreground))
         self._pending: deque[Future[tuple[Crop, np.random.Generator]]] = deque()
 
-    def __iter__(self) -> "PatchLoader":
+    def __iter__(self) -> PatchLoader:
         return self
 
     def __next__(self) -> dict[str, Any]:

@@ -29,7 +29,7 @@ _SAVE_AFTER_SECONDS = 240
 class TrainingLoop:
     """Calls a started trainer's hooks in nnU-Net's order, and advances its `progress`."""
 
-    def __init__(self, trainer: "BudgetedTrainer") -> None:
+    def __init__(self, trainer: BudgetedTrainer) -> None:
         self.trainer = trainer
         self._stop = StopRequest()
         self._warmed_up = False
@@ -48,7 +48,7 @@ class TrainingLoop:
                         trainer.save_latest()
                         saved_at = time.monotonic()
                 self._stop_if_asked()
-            except (InterruptedError, RuntimeError):  # the signal may have ended another rank first
+            except InterruptedError, RuntimeError:  # the signal may have ended another rank first
                 if not self._stop.number:
                     raise
                 self._save_to_go_on()

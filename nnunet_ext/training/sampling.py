@@ -71,7 +71,8 @@ class PatchSampler:
             stop = np.minimum(np.ceil(centre + extent).astype(int) + 1, block + reach)
         # Keep at least one voxel of the case; the patch gets padding wherever it leaves the crop.
         start = np.clip(start, 0, shape - 1)
-        region = (slice(None), *map(slice, start.tolist(), np.clip(stop, start + 1, shape).tolist()))
+        stop = np.clip(stop, start + 1, shape)
+        region = (slice(None), *map(slice, start.tolist(), stop.tolist(), strict=True))
         labels = np.asarray(labels[region])
         boxes = {} if matrix is None else label_boxes(labels[0])
         return Crop(self._tensor(image[region]), self._tensor(labels), centre - start, matrix, boxes)

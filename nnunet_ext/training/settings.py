@@ -41,7 +41,7 @@ class Settings(BaseModel):
     modality_dropout: float = Field(0.0, ge=0, le=0.9)
 
     @model_validator(mode="after")
-    def _one_length(self) -> "Settings":
+    def _one_length(self) -> Settings:
         if self.minutes is not None and self.epochs is not None:
             raise ValueError("--minutes and --epochs both set the length of training: give one of them")
         return self
@@ -52,7 +52,7 @@ class Settings(BaseModel):
         return (self.epochs, self.iterations, self.minutes) != (None, None, None) or self.recipe == "paper"
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> "Settings":
+    def parse(cls, values: Mapping[str, Any]) -> Settings:
         """Validate `values`, naming each bad one as its command-line option."""
         try:
             return cls.model_validate(values)
@@ -66,6 +66,6 @@ class Settings(BaseModel):
             raise InputError("Bad setting. " + "; ".join(faults) + ".") from None
 
     @classmethod
-    def from_plans(cls, plans: Mapping[str, Any]) -> "Settings":
+    def from_plans(cls, plans: Mapping[str, Any]) -> Settings:
         """The settings of a loaded plans file; stock plans give the defaults."""
         return cls.parse(plans.get(PLANS_KEY, {}))

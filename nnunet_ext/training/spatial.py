@@ -57,7 +57,7 @@ def _sample_labels(crop: Crop, inverse: np.ndarray, grid: Tensor, background: Te
         extent = np.abs(inverse) @ ((high - low) / 2)
         start, stop = (np.ceil(end).astype(int).clip(0, size) for end in (middle - extent, middle + extent))
         if np.all(start < stop):
-            part = tuple(map(slice, start.tolist(), stop.tolist()))
+            part = tuple(map(slice, start.tolist(), stop.tolist(), strict=True))
             weight = _sample((crop.labels == value).float(), grid[part])[0]
             labels[part].masked_fill_(weight > best[part], value)
             best[part].clamp_min_(weight)

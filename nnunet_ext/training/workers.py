@@ -88,7 +88,7 @@ class NumberedBatches:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         hold_stop_signals(False)
 
-    def __iter__(self) -> "NumberedBatches":
+    def __iter__(self) -> NumberedBatches:
         return self
 
     def __next__(self) -> Batch:
