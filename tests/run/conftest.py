@@ -72,6 +72,6 @@ def lab(tmp_path, monkeypatch):
         monkeypatch.setenv(folder.parent.name, str(folder.parent))
     monkeypatch.setattr("nnunet_ext.experiments.workload.program", lab.program)
     monkeypatch.setattr("nnunet_ext.experiments.local._POLL_SECONDS", 0.01)
-    monkeypatch.setattr("nnunet_ext.comparison.compare.compare", lab.compare)
+    monkeypatch.setattr("nnunet_ext.experiments.runner.compare", lab.compare)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
     return lab
