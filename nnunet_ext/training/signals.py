@@ -2,30 +2,10 @@
 
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import FrameType
 
 STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR1")]
 _ECHO_SECONDS = 1  # a launcher passes on the Ctrl-C that the terminal has also sent
-
-
-def hold_stop_signals(held: bool) -> None:
-    if hasattr(signal, "pthread_sigmask"):
-        signal.pthread_sigmask(signal.SIG_BLOCK if held else signal.SIG_UNBLOCK, STOP_SIGNALS)
-
-
-@contextmanager
-def starting_helpers() -> Iterator[None]:
-    """Processes started inside survive a stop signal to the whole job, until they release it themselves.
-
-    Python's fork server and resource tracker would not, and the trainer needs both until it has saved.
-    """
-    hold_stop_signals(True)
-    try:
-        yield
-    finally:
-        hold_stop_signals(False)
 
 
 class StopRequest:

@@ -18,7 +18,7 @@ from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransfo
 from dataset_conversion.errors import InputError
 from nnunet_ext.devices import memory_limit
 from nnunet_ext.training.failures import lacks_memory
-from nnunet_ext.training.signals import STOP_SIGNALS, hold_stop_signals, starting_helpers
+from nnunet_ext.training.signals import STOP_SIGNALS
 from nnunet_ext.training.step import Batch
 
 _VARIABLE = "nnUNet_n_proc_DA"
@@ -37,6 +37,22 @@ def without_workers() -> Iterator[None]:
             del os.environ[_VARIABLE]
         else:
             os.environ[_VARIABLE] = before
+
+
+@contextmanager
+def _forking() -> Iterator[None]:
+    """Inside, processes are forked where Python would ask its fork server.
+
+    A stop signal to the whole job ends that server. And nnU-Net unloads a user's trainer module once it has
+    found it, so the transforms defined there cannot be sent to one.
+    """
+    before = multiprocessing.get_start_method(allow_none=True)
+    if multiprocessing.get_start_method() == "forkserver":
+        multiprocessing.set_start_method("fork", force=True)
+    try:
+        yield
+    finally:
+        multiprocessing.set_start_method(before, force=True)
 
 
 def affordable_workers(wanted: int, loader: Any, channels: int, ranks: int) -> int:
@@ -71,7 +87,7 @@ class NumberedBatches:
     def __init__(self, loader: Any, seed: Sequence[int] | None, first: int) -> None:
         self.loader, self.seed, self.first = loader, seed, first
         self.transforms = loader.transforms  # nnU-Net lists them in debug.json
-        with starting_helpers():  # its lock starts the resource tracker
+        with _forking():
             self._next = multiprocessing.Value("q", first)
         self._in_worker = False
         for transform in self.transforms.transforms if seed else ():
@@ -86,7 +102,6 @@ class NumberedBatches:
             signal.signal(stop, signal.SIG_IGN)
         # A worker that SIGTERM ended outright might hold a lock that the trainer then waits for.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        hold_stop_signals(False)
 
     def __iter__(self) -> NumberedBatches:
         return self
@@ -122,7 +137,7 @@ class Workers(NonDetMultiThreadedAugmenter):
         super().__init__(batches, None, processes, cached, pin_memory=pin_memory, wait_time=0.002)
         self._due = batches.first
         self._early: dict[int, Batch] = {}
-        with starting_helpers():
+        with _forking():
             self._start()
         self._started = list(self._processes)  # the base class forgets them when one dies
 

@@ -15,6 +15,7 @@ from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from nnunet_ext.devices import memory_limit
+from nnunet_ext.trainers.unet import BaselineUNetTrainer
 from nnunet_ext.training.checkpoints import LATEST, read_progress
 from nnunet_ext.training.schedule import Progress
 from tests.training.tools import DATASET, make_trainer, ready
@@ -31,22 +32,6 @@ def images(pair, count):
     for loader in pair:
         getattr(loader, "close", lambda: None)()
     return found
-
-
-def before_each_batch(action, monkeypatch):
-    """A worker inherits no patched class, so the action travels inside the loader that it is sent."""
-    initialise = nnUNetDataLoader.__init__
-
-    def with_action(loader, *arguments, **options):
-        initialise(loader, *arguments, **options)
-        loader.generate_train_batch = partial(generate_after, action, loader)
-
-    monkeypatch.setattr(nnUNetDataLoader, "__init__", with_action)
-
-
-def generate_after(action, loader):
-    action(loader)
-    return nnUNetDataLoader.generate_train_batch(loader)
 
 
 def test_the_baseline_s_batches_are_nnunet_s():
@@ -93,26 +78,37 @@ def test_a_job_s_memory_is_its_tightest_group_s(line, files, tmp_path):
     assert memory_limit(tmp_path) == 5000
 
 
-def dawdle(loader):
-    time.sleep(torch.initial_seed() % 4 / 100)  # by the batch's own seed, and without drawing from it
-
-
 def test_a_seed_fixes_the_batches_whatever_the_workers_do(monkeypatch):
     monkeypatch.setattr("batchgeneratorsv2.transforms.noise.gaussian_blur.time", lambda: 1 / 0)
+    generate = nnUNetDataLoader.generate_train_batch
     monkeypatch.setattr("nnunet_ext.trainers.budgeted.get_allowed_n_proc_DA", lambda: workers)
     workers = 0
     alone = images(loaders(seed=3), 20)
     assert len(alone.flatten(1).unique(dim=0)) == 20
     assert not torch.equal(images(loaders(seed=4), 1), alone[:1])
 
-    before_each_batch(dawdle, monkeypatch)
+    def unevenly(loader):
+        time.sleep(torch.initial_seed() % 4 / 100)  # by the batch's own seed, and without drawing from it
+        return generate(loader)
+
+    monkeypatch.setattr(nnUNetDataLoader, "generate_train_batch", unevenly)
     workers = 3
     assert torch.equal(images(loaders(seed=3, first=5), 15), alone[5:])
 
 
-def fail_once_trained(fault, trained, loader):
-    if trained.value and len(loader.indices) == 4:
-        fault()
+def test_workers_run_a_transform_that_cannot_be_pickled_and_leave_python_s_defaults(monkeypatch):
+    class Mine(BaselineUNetTrainer):
+        @staticmethod
+        def get_training_transforms(*arguments, **options):
+            return lambda image, segmentation: {
+                "image": torch.full_like(image, 7),
+                "segmentation": [segmentation],
+            }
+
+    monkeypatch.setenv("nnUNet_n_proc_DA", "1")
+    before = multiprocessing.get_start_method()
+    assert images(loaders(Mine), 1).unique().tolist() == [7]
+    assert multiprocessing.get_start_method() == before
 
 
 def out_of_shared_memory():
@@ -123,22 +119,25 @@ def out_of_shared_memory():
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        (partial(signal.raise_signal, signal.SIGKILL), r"exit status -9\).*nnUNet_n_proc_DA"),
-        (partial(np.empty, 2**60, np.uint8), "Memory ran out.*Unable to allocate.*nnUNet_n_proc_DA"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), r"exit status -9\).*nnUNet_n_proc_DA"),
+        (lambda: np.empty(2**60, np.uint8), "Memory ran out.*Unable to allocate.*nnUNet_n_proc_DA"),
         (out_of_shared_memory, "--shm-size"),
     ],
 )
 def test_a_worker_that_fails_is_explained_and_costs_no_step(fault, message, monkeypatch):
     monkeypatch.setenv("nnUNet_n_proc_DA", "1")
-    trainer = make_trainer("BaselineUNetTrainer", epochs=1)
+    trainer, generate = make_trainer("BaselineUNetTrainer", epochs=1), nnUNetDataLoader.generate_train_batch
     step, trained = trainer.train_step, multiprocessing.RawValue("b", 0)
 
     def noted_step(batch):
         trained.value = 1
         return step(batch)
 
+    def failing(loader):
+        return fault() if trained.value and len(loader.indices) == 4 else generate(loader)
+
     trainer.train_step = noted_step
-    before_each_batch(partial(fail_once_trained, fault, trained), monkeypatch)
+    monkeypatch.setattr(nnUNetDataLoader, "generate_train_batch", failing)
     others = set(multiprocessing.active_children())
     with pytest.raises(SystemExit, match=message):
         trainer.run_training()
