@@ -1,10 +1,12 @@
 """Whether this set-up can train and predict. The quick checks come first, and need no torch."""
 
 import contextlib
+import importlib
 import io
 import platform
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -51,6 +53,7 @@ def findings() -> Iterator[Finding]:
         ("trainers", _trainers),
         ("device", _device),
         ("training", _training),
+        ("MONAI", _monai),
     ):
         finding = Finding("skipped", subject, f"Needs {failed}.") if failed else _check(subject, check)
         failed = subject if finding.verdict == "FAILED" else failed
@@ -59,7 +62,10 @@ def findings() -> Iterator[Finding]:
 
 def _check(subject: str, check: Callable[[], str]) -> Finding:
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        with (
+            contextlib.redirect_stdout(io.StringIO()),
+            warnings.catch_warnings(action="ignore", category=FutureWarning),
+        ):
             return Finding("ok", subject, check())
     except _Doubt as doubt:
         return Finding("warning", subject, str(doubt))
@@ -140,6 +146,17 @@ def _device() -> str:
         return f"{torch.cuda.device_count()} x {gpu.name}, {gpu.total_memory / 1e9:.0f} GB, {precision}"
     reason = "torch finds no CUDA GPU" if torch.version.cuda else "This build of torch has no CUDA"
     raise _Doubt(f"CPU, {precision} {reason}, so give nnU-Net's programs -device cpu.")
+
+
+def _monai() -> str:
+    try:
+        importlib.import_module("monai.networks.nets")
+    except Exception as error:  # a torch that it does not support can raise anything
+        raise InputError(
+            f"E-CATBraTS needs MONAI, which does not import ({type(error).__name__}: {error}). "
+            "Install this plugin again, so that pip chooses versions that fit."
+        ) from None
+    return "It imports, so E-CATBraTS and its comparators can be built."
 
 
 def _training() -> str:

@@ -55,6 +55,13 @@ def test_every_fault_is_listed_with_its_remedy(tmp_path, monkeypatch):
         assert re.search(line, output), output
 
 
+def test_a_monai_that_does_not_import_is_a_fault(monkeypatch):
+    monkeypatch.setitem(sys.modules, "monai.networks.nets", None)
+    error, output = doctor()
+    assert isinstance(error, InputError)
+    assert re.search(r"FAILED +MONAI +E-CATBraTS needs MONAI.*Install this plugin again", output), output
+
+
 def test_ctrl_c_in_the_trial_is_no_finding():
     with pytest.raises(SystemExit, match="130"):
         checkup._check("training", lambda: sys.exit(130))
