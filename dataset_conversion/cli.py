@@ -34,7 +34,7 @@ def convert(
         bool, typer.Option("--overwrite", help="Replace the raw dataset with this ID.")
     ] = False,
     workers: Annotated[
-        int | None, typer.Option(min=1, help="Cases at a time. Default: one per core.")
+        int | None, typer.Option(min=1, metavar="N", help="Cases at a time. Default: one per core.")
     ] = None,
     format: Annotated[
         str | None,
@@ -46,7 +46,11 @@ def convert(
     ] = None,
     sequences: Annotated[
         list[str] | None,
-        typer.Option(help="A subset of T1,T1ce,T2,FLAIR; channels keep that order.", rich_help_panel=_FILES),
+        typer.Option(
+            metavar="NAMES",
+            help="A subset of T1,T1ce,T2,FLAIR; channels keep that order.",
+            rich_help_panel=_FILES,
+        ),
     ] = None,
     bias_corrected: Annotated[
         bool,
@@ -108,6 +112,7 @@ def convert(
     test_source: Annotated[
         list[str] | None,
         typer.Option(
+            metavar="SOURCE",
             help="Hold out a source, such as UCSF-PDGM, less the patients that training shares.",
             rich_help_panel=_FOLDS,
         ),

@@ -21,7 +21,8 @@ def compare(
         bool, typer.Option("--test", help="Score the held-out cases with the fold ensemble.")
     ] = False,
     model: Annotated[
-        list[str] | None, typer.Option(help="Only this model and the baseline. Repeat it for several.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this model and the baseline. Repeat it for several."),
     ] = None,
     protocol: Annotated[str, typer.Option(help="How to score, as in evaluate.")] = "brats2021",
     track: Annotated[str | None, typer.Option(help="The protocol's track, as in evaluate.")] = None,

@@ -14,10 +14,13 @@ _Scan = Annotated[Path | None, Option(help="One patient's scan, in place of INPU
 
 
 def segment(
-    model: Annotated[list[Path], Option("--model", "-m", help="A model folder. Repeat it for an ensemble.")],
+    model: Annotated[
+        list[Path],
+        Option("--model", "-m", metavar="FOLDER", help="A model folder. Repeat it for an ensemble."),
+    ],
     output: Annotated[Path, Option("--output", "-o", help="The folder for masks, volumes and overlays.")],
     source: Annotated[
-        Path | None, typer.Argument(metavar="[INPUT]", help="A patient's folder, a download, or a table.")
+        Path | None, typer.Argument(metavar="INPUT", help="A patient's folder, a download, or a table.")
     ] = None,
     t1: _Scan = None,
     t1ce: _Scan = None,
@@ -25,7 +28,8 @@ def segment(
     flair: _Scan = None,
     name: Annotated[str | None, Option(help="The case's name, with --t1 and the others.")] = None,
     fold: Annotated[
-        list[str] | None, Option("--fold", "-f", help="Repeat it for several. Default: every numbered fold.")
+        list[str] | None,
+        Option("--fold", "-f", metavar="FOLD", help="Repeat it for several. Default: every numbered fold."),
     ] = None,
     checkpoint: Annotated[str, Option(help="The file to load in each fold.")] = "checkpoint_final.pth",
     preset: Annotated[str, Option(help="fast, or accurate: as nnUNetv2_predict.")] = "fast",
