@@ -1,6 +1,7 @@
 """nnU-Net's epochs, run against a budget and open to interruption."""
 
 import math
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -32,6 +33,7 @@ class TrainingLoop:
     def __init__(self, trainer: BudgetedTrainer) -> None:
         self.trainer = trainer
         self._stop = StopRequest()
+        tqdm.set_lock(threading.RLock())  # its own needs a helper process, which SIGUSR1 to the job would end
         self._warmed_up = False
         self._lost_steps = 0
         # The ranks talk on the host, since an exchange through the GPUs would wait for their queues.
