@@ -4,6 +4,7 @@ python -m benchmarks.faults train convert run segment
 unshare --map-root-user --mount python -m benchmarks.faults disk
 """
 
+import gzip
 import hashlib
 import math
 import random
@@ -199,7 +200,8 @@ def _trained(fold: Path) -> object:
 
 
 def _contents(folder: Path) -> dict[Path, bytes]:
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    files = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {path: gzip.decompress(data) if path.suffix == ".gz" else data for path, data in files.items()}
 
 
 @contextmanager
