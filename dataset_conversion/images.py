@@ -144,7 +144,7 @@ def relabel(mask: Volume, numbers: Mapping[int, int]) -> Volume:
 
 
 def write_volume(volume: Volume, path: Path) -> None:
-    """Write a .nii.gz file. Compare such files unpacked: ISA-L may pack the same bytes in two ways."""
+    """Write a .nii.gz file. Compare such files unpacked: ISA-L may pack the same bytes differently."""
     header = _spatial(volume.header)
     header.set_data_dtype(volume.stored.dtype)
     header.set_slope_inter(volume.slope, volume.intercept)

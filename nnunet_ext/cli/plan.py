@@ -37,8 +37,7 @@ def plan(
     ] = None,
 ) -> None:
     """Write a plans file with a budget or other settings. It reuses the preprocessed data."""
-    options = dict(locals())
-
+    options = locals()
     chosen = {key: options[key] for key in Settings.model_fields if options[key] is not None}
     path = derive_plans(dataset, name, chosen, parent=parent)
     plans = json.loads(path.read_bytes())
